@@ -1,0 +1,29 @@
+package sandbox
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/capset"
+)
+
+func probe() (Support, error) {
+	caps, err := capset.Grantable()
+	if err != nil {
+		return Support{}, fmt.Errorf("sandbox: probe capabilities: %w", err)
+	}
+	s := Support{
+		NoNewPrivs:   unix.Prctl(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == nil,
+		Capabilities: (caps & capset.Named).Names(),
+	}
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	switch errno {
+	case 0:
+		s.Landlock, s.Truncate = int(abi), abi >= 3
+	case unix.ENOSYS, unix.EOPNOTSUPP, unix.EPERM: // EPERM comes from seccomp filters
+	default:
+		return Support{}, fmt.Errorf("sandbox: probe Landlock: %w", errno)
+	}
+	return s, nil
+}
