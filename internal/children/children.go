@@ -15,11 +15,11 @@ var registry = struct {
 	sync.Mutex
 	// A count, since a PID can be reused between its reaping and its release.
 	owners   map[int]int
-	forks    map[chan struct{}]struct{} // each is closed when its fork is over
+	pauses   map[chan struct{}]struct{} // each is closed when it is over
 	watchers map[chan<- struct{}]struct{}
 }{
 	owners:   map[int]int{},
-	forks:    map[chan struct{}]struct{}{},
+	pauses:   map[chan struct{}]struct{}{},
 	watchers: map[chan<- struct{}]struct{}{},
 }
 
@@ -28,22 +28,26 @@ var registry = struct {
 // must itself reap any child that it made. Reapers pause while fork runs, so it
 // should do little else.
 func Fork(fork func() (pid int, err error)) (int, error) {
-	over := make(chan struct{})
-	registry.Lock()
-	registry.forks[over] = struct{}{}
-	registry.Unlock()
-	defer func() {
-		registry.Lock()
-		delete(registry.forks, over)
-		registry.Unlock()
-		close(over)
-	}()
-
+	defer Pause()()
 	pid, err := fork()
 	if err == nil {
 		Claim(pid)
 	}
 	return pid, err
+}
+
+// Pause makes [Settle] wait until resume is called, which must happen once.
+func Pause() (resume func()) {
+	over := make(chan struct{})
+	registry.Lock()
+	defer registry.Unlock()
+	registry.pauses[over] = struct{}{}
+	return func() {
+		registry.Lock()
+		defer registry.Unlock()
+		delete(registry.pauses, over)
+		close(over)
+	}
 }
 
 // Claim adds an owner to a process that already exists and is, or may become, a
@@ -79,13 +83,13 @@ func Owned(pid int) bool {
 	return registry.owners[pid] > 0
 }
 
-// Settle waits for the forks that are under way, but not for later ones. After
-// it, a child that existed before the call is owned if it came from [Fork] and
-// has not been released.
+// Settle waits for the forks and pauses that are under way, but not for later
+// ones. After it, a child that existed before the call is owned if it came from
+// [Fork] and has not been released.
 func Settle(ctx context.Context) error {
 	registry.Lock()
-	pending := make([]chan struct{}, 0, len(registry.forks))
-	for over := range registry.forks {
+	pending := make([]chan struct{}, 0, len(registry.pauses))
+	for over := range registry.pauses {
 		pending = append(pending, over)
 	}
 	registry.Unlock()

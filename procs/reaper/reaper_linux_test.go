@@ -1,0 +1,283 @@
+package reaper_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/children"
+	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/procs/reaper"
+)
+
+// scenarios hold for a subreaper and for PID 1 alike. Each runs with a Reaper.
+var scenarios = []struct {
+	name string
+	run  func(testing.TB)
+}{
+	{"orphans", reapsOrphans},
+	{"foreign zombie", reapsPastForeignZombie},
+	{"exec", leavesCommandsTheirStatus},
+}
+
+func startReaper(t testing.TB) *reaper.Reaper {
+	r, err := reaper.Start()
+	must.NoError(t, err)
+	return r
+}
+
+func TestSubreaper(t *testing.T) {
+	defer startReaper(t).Close()
+	for _, s := range scenarios {
+		t.Run(s.name, func(t *testing.T) { s.run(t) })
+	}
+}
+
+// programTB lets a scenario run in a process that has no testing.T.
+type programTB struct{ testing.TB }
+
+func (programTB) Helper()        {}
+func (programTB) Cleanup(func()) {}
+func (programTB) Fatalf(format string, args ...any) {
+	fmt.Printf(format, args...)
+	os.Exit(1)
+}
+
+func init() {
+	testenv.Program("init", func() {
+		t := programTB{}
+		must.Eq(t, 1, os.Getpid())
+		if os.Args[1] == "own" {
+			must.NoError(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+			if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
+				os.Exit(cannotMount)
+			} else {
+				must.NoError(t, err)
+			}
+		}
+		r := startReaper(t)
+		for _, s := range scenarios {
+			fmt.Println(s.name)
+			s.run(t)
+		}
+		must.NoError(t, r.Close())
+	})
+}
+
+const cannotMount = 77
+
+func TestPID1(t *testing.T) {
+	for _, proc := range []string{"own", "outer"} {
+		t.Run(proc+" proc", func(t *testing.T) {
+			t.Parallel()
+			argv := testenv.Command("init", proc)
+			cmd := exec.CommandContext(testenv.Context(t), argv[0], argv[1:]...)
+			cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
+			if os.Geteuid() != 0 {
+				cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
+				cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+				cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+			}
+			var out bytes.Buffer
+			cmd.Stdout, cmd.Stderr = &out, &out
+			if err := cmd.Start(); err != nil {
+				t.Skipf("needs a PID namespace: %v", err)
+			}
+			err := cmd.Wait()
+			if cmd.ProcessState.ExitCode() == cannotMount {
+				t.Skip("needs to mount a /proc")
+			}
+			must.NoError(t, err, must.Sprint(&out))
+		})
+	}
+}
+
+// orphans makes n orphans, which exit when end is called.
+func orphans(t testing.TB, n int) (pids []int, end func()) {
+	r, w, err := os.Pipe()
+	must.NoError(t, err)
+	defer r.Close()
+	var out bytes.Buffer
+	cmd := exec.Command("sh", "-c", strings.Repeat("(exec >&-; read x <&3) & echo $!\n", n))
+	cmd.Stdout, cmd.ExtraFiles = &out, []*os.File{r}
+	must.NoError(t, reaper.Run(cmd))
+	for field := range strings.FieldsSeq(out.String()) {
+		pid, err := strconv.Atoi(field)
+		must.NoError(t, err)
+		must.True(t, isChild(pid))
+		pids = append(pids, pid)
+	}
+	must.Len(t, n, pids)
+	return pids, func() { must.NoError(t, w.Close()) }
+}
+
+func isChild(pid int) bool {
+	return unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT|unix.WNOHANG, nil) == nil
+}
+
+func isZombie(pid int) bool {
+	var info unix.Siginfo
+	return unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT|unix.WNOHANG, nil) == nil && info.Signo != 0
+}
+
+func awaitZombies(t testing.TB, pids ...int) {
+	for _, pid := range pids {
+		testenv.Eventually(t, "a zombie", func() bool { return isZombie(pid) })
+	}
+}
+
+func awaitReaped(t testing.TB, pids ...int) {
+	for _, pid := range pids {
+		testenv.Eventually(t, "an orphan to be reaped", func() bool { return !isChild(pid) })
+	}
+}
+
+func exitCode(err error) any {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return err
+}
+
+// foreignZombie leaves a zombie at the head of the kernel's queue until collect
+// is called.
+func foreignZombie(t testing.TB) (collect func()) {
+	cmd := exec.Command("sh", "-c", "exit 7")
+	wait, err := reaper.StartCommand(cmd)
+	must.NoError(t, err)
+	awaitZombies(t, cmd.Process.Pid)
+	return func() {
+		must.Eq(t, 7, exitCode(wait()))
+		must.Eq(t, 7, exitCode(wait()))
+	}
+}
+
+func reapsOrphans(t testing.TB) {
+	pids, end := orphans(t, 5)
+	end()
+	awaitReaped(t, pids...)
+}
+
+func reapsPastForeignZombie(t testing.TB) {
+	// The kernel offers a thread its own children first, and gives orphans to
+	// the main thread. Only a zombie of the main thread, older than the orphans,
+	// is ahead of them from every thread: an orphan that somebody claims.
+	claimed, endClaimed := orphans(t, 1)
+	children.Claim(claimed[0])
+	endClaimed()
+	awaitZombies(t, claimed...)
+	collect := foreignZombie(t)
+
+	pids, end := orphans(t, 35) // more than one batch
+	end()
+	awaitReaped(t, pids...)
+
+	must.True(t, isZombie(claimed[0]))
+	collect()
+	children.Release(claimed[0])
+	awaitReaped(t, claimed...)
+}
+
+// commands is how many commands a scenario starts at once.
+func commands() int {
+	switch {
+	case testenv.InGuest():
+		return testenv.Rounds(20, 1000)
+	case os.Getpid() == 1:
+		return testenv.Rounds(100, 1000)
+	}
+	return 1000
+}
+
+// concurrently checks that n concurrent calls of run all give 7, while orphans
+// keep the reaper busy.
+func concurrently(t testing.TB, n int, run func() any) {
+	pids, end := orphans(t, 5)
+	codes := make(chan any)
+	for range n {
+		go func() { codes <- run() }()
+	}
+	end()
+	counts := map[string]int{}
+	for range n {
+		counts[fmt.Sprint(<-codes)]++
+	}
+	must.Eq(t, map[string]int{"7": n}, counts)
+	awaitReaped(t, pids...)
+}
+
+func leavesCommandsTheirStatus(t testing.TB) {
+	concurrently(t, commands(), func() any {
+		return exitCode(reaper.Run(exec.Command("sh", "-c", "exit 7")))
+	})
+}
+
+func TestHold(t *testing.T) {
+	defer startReaper(t).Close()
+	pids, end := orphans(t, 1)
+	err := reaper.Hold(func() error {
+		cmd := exec.Command("sh", "-c", "exit 7")
+		must.NoError(t, cmd.Start())
+		end()
+		awaitZombies(t, cmd.Process.Pid, pids[0])
+		foreignZombie(t)() // starts go on, and the reaper gets its chance
+		return cmd.Wait()
+	})
+	must.Eq(t, 7, exitCode(err))
+	awaitReaped(t, pids...)
+}
+
+func TestForeignZombieCostsNothing(t *testing.T) {
+	defer startReaper(t).Close()
+	defer foreignZombie(t)()
+
+	cpu := func() time.Duration {
+		var now unix.Timespec
+		must.NoError(t, unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now))
+		return time.Duration(now.Nano())
+	}
+	testenv.Eventually(t, "100 ms without work", func() bool {
+		before := cpu()
+		time.Sleep(100 * time.Millisecond)
+		return cpu()-before < 5*time.Millisecond
+	})
+}
+
+func isSubreaper(t testing.TB) bool {
+	var on int32
+	_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&on)), 0)
+	must.Zero(t, errno)
+	return on != 0
+}
+
+func TestCloseRestoresTheRole(t *testing.T) {
+	r := startReaper(t)
+	must.True(t, isSubreaper(t))
+	must.NoError(t, reaper.Hold(r.Close))
+	must.False(t, isSubreaper(t))
+}
+
+func TestEarlierZombiesAreReaped(t *testing.T) {
+	must.NoError(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	defer func() { must.NoError(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)) }()
+	pids, end := orphans(t, 3)
+	end()
+	awaitZombies(t, pids...)
+
+	must.NoError(t, startReaper(t).Close())
+	for _, pid := range pids {
+		must.False(t, isChild(pid))
+	}
+	must.True(t, isSubreaper(t))
+}

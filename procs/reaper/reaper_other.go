@@ -1,0 +1,7 @@
+//go:build !linux
+
+package reaper
+
+import "errors"
+
+func start() (stop func() error, err error) { return nil, errors.ErrUnsupported }
