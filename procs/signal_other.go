@@ -1,0 +1,10 @@
+//go:build !linux
+
+package procs
+
+import (
+	"errors"
+	"syscall"
+)
+
+func lookupSignal(string) (syscall.Signal, error) { return 0, errors.ErrUnsupported }
