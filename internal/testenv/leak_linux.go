@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -53,9 +54,10 @@ func addProcesses(held inventory) error {
 		return err
 	}
 	self := strconv.Itoa(os.Getpid())
+	skip := append(kernelThreads(), self)
 	for _, entry := range entries {
 		pid := entry.Name()
-		if pid[0] < '0' || pid[0] > '9' || pid == self {
+		if pid[0] < '0' || pid[0] > '9' || slices.Contains(skip, pid) {
 			continue
 		}
 		stat, err := os.ReadFile("/proc/" + pid + "/stat")
@@ -67,16 +69,22 @@ func addProcesses(held inventory) error {
 		if len(fields) < 3 {
 			continue
 		}
-		var argv []byte
-		if fields[1] != "2" { // kernel threads are many, and have none
-			argv, _ = os.ReadFile("/proc/" + pid + "/cmdline")
-		}
+		argv, _ := os.ReadFile("/proc/" + pid + "/cmdline")
 		if fields[1] == self || bytes.Contains(argv, []byte(prefix())) {
 			held["process "+pid] = fmt.Sprintf("process %s in state %s: %s",
 				stat[:nameEnd], fields[0], bytes.ReplaceAll(argv, []byte{0}, []byte{' '}))
 		}
 	}
 	return nil
+}
+
+// kernelThreads lists most of a guest's processes, which are slow to read there.
+func kernelThreads() []string {
+	if name, _ := os.ReadFile("/proc/2/comm"); string(name) != "kthreadd\n" {
+		return nil
+	}
+	list, _ := os.ReadFile("/proc/2/task/2/children")
+	return strings.Fields(string(list))
 }
 
 // addNamed adds the cgroups, mounts and network namespaces named after Name.
