@@ -1,0 +1,292 @@
+package cgfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+)
+
+// Group is one cgroup across all the hierarchies that it is in. It is immutable.
+// A nil Group has no nodes, and its operations fail.
+type Group struct {
+	host  *Host
+	nodes []Node
+	// A partial group lacks a directory that Create would have made, so some of
+	// its limits may be missing. It can be cleaned up, but not entered.
+	partial bool
+}
+
+// NewGroup makes a group of nodes in distinct hierarchies.
+func NewGroup(host *Host, nodes ...Node) *Group {
+	nodes = slices.Clone(nodes)
+	slices.SortStableFunc(nodes, func(a, b Node) int { return compareHierarchies(a.Hierarchy, b.Hierarchy) })
+	return &Group{host: host, nodes: nodes}
+}
+
+// Host returns the host that the group was found on.
+func (g *Group) Host() *Host {
+	if g == nil {
+		return nil
+	}
+	return g.host
+}
+
+// Nodes returns the group's nodes. The caller must not change them.
+func (g *Group) Nodes() []Node {
+	if g == nil {
+		return nil
+	}
+	return g.nodes
+}
+
+// Without returns the group less its node in the hierarchy of c.
+func (g *Group) Without(c Controller) *Group {
+	nodes := slices.DeleteFunc(slices.Clone(g.Nodes()), func(n Node) bool { return n.Hierarchy.Controllers&c != 0 })
+	return &Group{host: g.Host(), nodes: nodes, partial: g != nil && g.partial}
+}
+
+// With returns the group with n in place of its node in n's hierarchy.
+func (g *Group) With(n Node) *Group {
+	rest := g.Without(n.Hierarchy.Controllers)
+	with := NewGroup(rest.host, append(rest.nodes, n)...)
+	with.partial = rest.partial
+	return with
+}
+
+// Node returns the node in the hierarchy that serves c, or an ErrUnavailable that
+// says why there is none. On v2 the controller may still be disabled there: see
+// [Group.Open].
+func (g *Group) Node(c Controller) (Node, error) {
+	for _, n := range g.Nodes() {
+		if n.Hierarchy.Controllers&c != 0 {
+			return n, nil
+		}
+	}
+	if len(g.Nodes()) == 0 {
+		return Node{}, Mark(errNoGroup, ErrUnavailable)
+	}
+	hier, err := g.host.Hierarchy(c)
+	switch {
+	case err != nil:
+		return Node{}, err
+	case hier.ReadOnly:
+		return Node{}, Unavailablef("no %s controller: %s is mounted read-only", c, hier.Mount)
+	}
+	return Node{}, Unavailablef("no %s controller: the group has no cgroup in %s", c, hier.Mount)
+}
+
+// Open opens the node that has the files of c, or returns an ErrUnavailable that
+// says why there is none.
+func (g *Group) Open(c Controller) (*Handle, error) {
+	n, err := g.Node(c)
+	if err != nil {
+		return nil, err
+	}
+	h, err := n.Open()
+	if err != nil {
+		return nil, err
+	}
+	if err := h.Require(c); err != nil {
+		h.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// Primary returns the node that stands for the group: the one that has its lock
+// and attributes and, if the group is borrowed, decides who its members are.
+func (g *Group) Primary() (Node, error) {
+	nodes := g.Nodes()
+	i := slices.IndexFunc(nodes, func(n Node) bool { return !n.Shared && n.Path != "/" })
+	if i < 0 {
+		i = slices.IndexFunc(nodes, func(n Node) bool { return !n.Shared })
+	}
+	if i < 0 {
+		return Node{}, errNoGroup
+	}
+	return nodes[i], nil
+}
+
+// counted returns the nodes whose processes are the group's members. The other
+// nodes of a borrowed v1 group may be shared with other tasks without our knowing.
+func (g *Group) counted() ([]Node, error) {
+	primary, err := g.Primary()
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(g.nodes), func(n Node) bool {
+		return n != primary && (!n.Owned || n.Shared)
+	}), nil
+}
+
+// Owned reports whether the group may be removed.
+func (g *Group) Owned() bool {
+	primary, err := g.Primary()
+	return err == nil && primary.Owned
+}
+
+// String returns the path of the primary node within its hierarchy.
+func (g *Group) String() string {
+	primary, err := g.Primary()
+	if err != nil {
+		return "(none)"
+	}
+	return primary.Path
+}
+
+// Wrap names an operation and the group in err, if that is not nil.
+func (g *Group) Wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s cgroup %s: %w", op, g, err)
+}
+
+// Exists returns ErrGone if nothing is left of the group.
+func (g *Group) Exists() error {
+	handles, err := g.openCounted()
+	handles.close()
+	return err
+}
+
+type handles []*Handle
+
+func (hs handles) close() {
+	for _, h := range hs {
+		h.Close()
+	}
+}
+
+// openCounted opens what is left of the counted nodes. A removal that was cut
+// short leaves only some.
+func (g *Group) openCounted() (handles, error) {
+	nodes, err := g.counted()
+	if err != nil {
+		return nil, err
+	}
+	var hs handles
+	for _, n := range nodes {
+		h, err := n.Open()
+		if err == nil {
+			hs = append(hs, h)
+		} else if ignoreGone(err) != nil {
+			hs.close()
+			return nil, err
+		}
+	}
+	if len(hs) == 0 {
+		return nil, ErrGone
+	}
+	return hs, nil
+}
+
+func (g *Group) openPrimary() (*Handle, error) {
+	primary, err := g.Primary()
+	if err != nil {
+		return nil, err
+	}
+	return primary.Open()
+}
+
+// Attr returns an extended attribute of the primary node, or "" if it is not set.
+func (g *Group) Attr(name string) (string, error) {
+	h, err := g.openPrimary()
+	if err != nil {
+		return "", err
+	}
+	defer h.Close()
+	return h.Attr(name)
+}
+
+// SetAttr sets an extended attribute of the primary node; "" removes it.
+func (g *Group) SetAttr(name, value string) error {
+	h, err := g.openPrimary()
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return h.SetAttr(name, value)
+}
+
+// Lock takes the group's lock: see [Handle.Lock].
+func (g *Group) Lock(ctx context.Context) (unlock func(), err error) {
+	h, err := g.openPrimary()
+	if err != nil {
+		return nil, err
+	}
+	if err := h.Lock(ctx); err != nil {
+		h.Close()
+		return nil, err
+	}
+	return h.Close, nil
+}
+
+// Lock excludes other goroutines and processes until the handle is closed or its
+// process dies. It is not reentrant. It tries once even if ctx has ended. Anyone
+// who can read the directory can hold the lock, a task included, so killing must
+// never wait for it without bound.
+func (h *Handle) Lock(ctx context.Context) error {
+	return h.Explain("lock", "", Poll(ctx, h.Raw.TryLock))
+}
+
+// Child returns an existing child, or an error matching fs.ErrNotExist.
+func (g *Group) Child(name string) (*Group, error) {
+	if len(g.Nodes()) == 0 {
+		return nil, errNoGroup
+	}
+	child := &Group{host: g.host}
+	var missing error
+	found := false
+	for _, n := range g.nodes {
+		if n.Shared {
+			child.nodes = append(child.nodes, n)
+			continue
+		}
+		err := n.Do(func(h *Handle) error {
+			c, err := h.Child(name)
+			if err == nil {
+				child.nodes, found = append(child.nodes, c.Node), true
+				c.Close()
+			}
+			return err
+		})
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrGone) {
+			missing, child.partial = err, child.partial || n.Owned
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	if !found {
+		return nil, missing
+	}
+	return child, nil
+}
+
+// Children returns the sorted names of the children in any hierarchy.
+func (g *Group) Children() ([]string, error) {
+	if err := g.Exists(); err != nil {
+		return nil, err
+	}
+	var all []string
+	for _, n := range g.nodes {
+		if n.Shared {
+			continue
+		}
+		err := n.Do(func(h *Handle) error {
+			names, err := h.Children()
+			all = append(all, names...)
+			return err
+		})
+		if ignoreGone(err) != nil {
+			return nil, err
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all), nil
+}
+
+// AttrStructural marks a cgroup that this module made for its own structure, such
+// as a partition's pools. Reconciling the parent leaves it alone.
+const AttrStructural = "structural"

@@ -1,0 +1,219 @@
+package cgfs
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Hierarchy is one mounted cgroup tree.
+type Hierarchy struct {
+	FS FS
+	V2 bool
+	// Mount is the mount point, and Root the cgroup that it shows, as
+	// /proc/self/cgroup would spell it.
+	Mount, Root string
+	// RootID is the identity of the directory at Mount.
+	RootID ID
+	// Controllers are those that this hierarchy serves; on a Host no two
+	// hierarchies serve the same one.
+	Controllers Controller
+	ReadOnly    bool
+	// LocalEvents is set if memory.events leaves out descendants, as v1 does.
+	LocalEvents bool
+}
+
+// Host is the cgroup hierarchies of a machine.
+type Host struct {
+	hierarchies []*Hierarchy
+	missing     map[Controller]string
+	v1, v2      bool
+}
+
+// NewHost picks from the mounted hierarchies those that serve the wanted
+// controllers. The missing map says why a controller is in none of them.
+func NewHost(mounted []Hierarchy, wanted Controller, missing map[Controller]string) *Host {
+	h := &Host{missing: map[Controller]string{}}
+	var served Controller
+	for _, m := range mounted {
+		h.v1, h.v2 = h.v1 || !m.V2, h.v2 || m.V2
+		if !m.V2 && m.Controllers&wanted&^served != 0 {
+			served |= m.Controllers
+			h.hierarchies = append(h.hierarchies, &m)
+		}
+	}
+	if i := slices.IndexFunc(mounted, func(m Hierarchy) bool { return m.V2 }); i >= 0 {
+		m := mounted[i]
+		if m.Controllers&Core == 0 {
+			// This is a hybrid host's process-tracking tree. It is offered hugetlb
+			// only because nobody mounted that on v1, and is not ours to change.
+			m.Controllers = 0
+		}
+		m.Controllers = (m.Controllers&wanted | Builtin) &^ served
+		// Beside v1 it is left alone unless it adds something, since joining it
+		// takes longer than all the rest of a start.
+		if served == 0 || m.Controllers&wanted&(Core|Freezer) != 0 {
+			served |= m.Controllers
+			h.hierarchies = append(h.hierarchies, &m)
+		}
+	}
+	slices.SortStableFunc(h.hierarchies, compareHierarchies)
+
+	for c := range (All &^ served).Each() {
+		switch {
+		case wanted&c == 0:
+			h.missing[c] = "it was left out when the host was detected"
+		case len(mounted) == 0:
+			h.missing[c] = "no cgroup file system is mounted"
+		default:
+			h.missing[c] = cmp.Or(missing[c], "no mounted hierarchy offers it")
+		}
+	}
+	return h
+}
+
+func compareHierarchies(a, b *Hierarchy) int {
+	return cmp.Compare(a.Controllers.first(), b.Controllers.first())
+}
+
+// Mounted reports which cgroup versions are mounted, used or not.
+func (h *Host) Mounted() (v1, v2 bool) {
+	return h != nil && h.v1, h != nil && h.v2
+}
+
+// Hierarchies returns the hierarchies in use. The caller must not change them.
+func (h *Host) Hierarchies() []*Hierarchy {
+	if h == nil {
+		return nil
+	}
+	return h.hierarchies
+}
+
+// Hierarchy returns the hierarchy that serves c, or why there is none.
+func (h *Host) Hierarchy(c Controller) (*Hierarchy, error) {
+	for _, hier := range h.Hierarchies() {
+		if hier.Controllers&c != 0 {
+			return hier, nil
+		}
+	}
+	if h != nil && h.missing[c] != "" {
+		return nil, Unavailablef("no %s controller: %s", c, h.missing[c])
+	}
+	return nil, Unavailablef("no %s controller", c)
+}
+
+// Check returns an error if the host has no usable hierarchy at all.
+func (h *Host) Check() error {
+	if len(h.Hierarchies()) == 0 {
+		return Unavailablef("no cgroup file system with a usable controller is mounted")
+	}
+	return nil
+}
+
+// Self returns the caller's own cgroups, borrowed.
+func (h *Host) Self() (*Group, error) {
+	if err := h.Check(); err != nil {
+		return nil, err
+	}
+	v1, v2, err := h.hierarchies[0].FS.Self()
+	if err != nil {
+		return nil, err
+	}
+	var nodes []Node
+	var errs []error
+	for _, hier := range h.hierarchies {
+		own := hier.pick(v1, v2)
+		rel, ok := hier.visible(own)
+		if !ok {
+			errs = append(errs, Unavailablef("cgroup %q is outside the part of the hierarchy (%s) that is mounted at %s", own, hier.Root, hier.Mount))
+			continue
+		}
+		node, err := hier.Lookup(rel)
+		if err != nil {
+			errs = append(errs, Mark(err, ErrUnavailable))
+			continue
+		}
+		nodes = append(nodes, node)
+	}
+	if len(nodes) == 0 {
+		return nil, Join(errs...)
+	}
+	return NewGroup(h, nodes...), nil
+}
+
+// pick returns this hierarchy's line of /proc/self/cgroup.
+func (h *Hierarchy) pick(v1 map[string]string, v2 string) string {
+	if h.V2 {
+		return v2
+	}
+	return v1[h.Controllers.first().V1Name()]
+}
+
+// visible turns a path as /proc/self/cgroup spells it into one beneath the mount.
+func (h *Hierarchy) visible(own string) (string, bool) {
+	rel, ok := cutDir(own, h.Root)
+	// A cgroup outside the caller's cgroup namespace is spelled with "..".
+	return rel, ok && !slices.Contains(strings.Split(rel, "/"), "..")
+}
+
+// cutDir returns p relative to dir, with a leading slash, if p is dir or beneath it.
+func cutDir(p, dir string) (string, bool) {
+	if p == dir {
+		return "/", true
+	}
+	rest, ok := strings.CutPrefix(p, strings.TrimSuffix(dir, "/")+"/")
+	return "/" + rest, ok
+}
+
+// CutMount returns p relative to the mount point, if p is a file system path in
+// this hierarchy.
+func (h *Hierarchy) CutMount(p string) (string, bool) {
+	if rel, ok := cutDir(p, h.Mount); ok || h.V2 {
+		return rel, ok
+	}
+	// Co-mounted controllers also go by a symbolic link each.
+	for c := range h.Controllers.Each() {
+		if rel, ok := cutDir(p, path.Join(path.Dir(h.Mount), c.V1Name())); ok {
+			return rel, true
+		}
+	}
+	return "", false
+}
+
+// Locate turns a path that a user gave into a clean one beneath the mount. It
+// takes a file system path, a path as /proc/PID/cgroup spells it, or one
+// relative to the mount.
+func (h *Hierarchy) Locate(p string) (string, error) {
+	if p == "" || len(p) > maxPath || strings.ContainsAny(p, "\x00\n") {
+		return "", Invalidf("cgroup path %.80q is empty, longer than %d bytes, or holds a NUL or a newline", p, maxPath)
+	}
+	rel, ok := h.CutMount(p)
+	if !ok {
+		if rel, ok = cutDir(p, h.Root); !ok {
+			rel = p
+		}
+	}
+	rel = path.Clean(strings.TrimLeft(rel, "/"))
+	if rel == ".." || strings.HasPrefix(rel, "../") {
+		return "", Invalidf("cgroup path %q leads out of the hierarchy at %s", p, h.Mount)
+	}
+	return path.Join("/", rel), nil
+}
+
+const maxPath = 4095
+
+// Lookup returns the borrowed node at a clean path beneath the mount.
+func (h *Hierarchy) Lookup(rel string) (Node, error) {
+	n := Node{Hierarchy: h, Path: rel}
+	dir, err := h.FS.OpenDir(n.Dir())
+	if err != nil {
+		return Node{}, fmt.Errorf("open %s: %w", n.Dir(), err)
+	}
+	defer dir.Close()
+	if n.ID = dir.Info().ID; n.ID.Dev != h.RootID.Dev {
+		return Node{}, Invalidf("%s is not in the cgroup hierarchy that was detected at %s", n.Dir(), h.Mount)
+	}
+	return n, nil
+}

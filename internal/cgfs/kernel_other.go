@@ -1,0 +1,23 @@
+//go:build !linux
+
+package cgfs
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+)
+
+var errNotLinux = Mark(fmt.Errorf("cgroups on %s: %w", runtime.GOOS, errors.ErrUnsupported), ErrUnavailable)
+
+// Detect fails: only Linux has cgroups.
+func Detect(string, Controller) (*Host, error) { return nil, errNotLinux }
+
+// BlockDevice fails: only Linux has cgroups.
+func BlockDevice(string) (major, minor uint32, err error) { return 0, 0, errNotLinux }
+
+func bootID() (string, error)       { return "", errNotLinux }
+func attachKernel(*Hierarchy) error { return errNotLinux }
+func isKernel(FS) bool              { return false }
+func nap(d time.Duration)           { time.Sleep(d) }

@@ -1,0 +1,215 @@
+package cgfs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// Node is one cgroup in one hierarchy.
+type Node struct {
+	Hierarchy *Hierarchy
+	// Path is clean and relative to the mount, with a leading slash.
+	Path string
+	ID   ID
+	// Owned nodes may be removed.
+	Owned bool
+	// A Shared node is joined by the group's tasks along with strangers. It is
+	// never counted, signalled, frozen or removed through the group.
+	Shared bool
+}
+
+// V2 reports whether the node is in the unified hierarchy.
+func (n Node) V2() bool { return n.Hierarchy.V2 }
+
+// Dir returns the node's file system path.
+func (n Node) Dir() string {
+	if n.Path == "/" {
+		return n.Hierarchy.Mount
+	}
+	return n.Hierarchy.Mount + n.Path
+}
+
+// Parent returns the node's parent, borrowed. The top of a mount has none.
+func (n Node) Parent() (Node, error) {
+	if n.Path == "/" {
+		return Node{}, fmt.Errorf("parent of %s: %w", n.Dir(), fs.ErrNotExist)
+	}
+	return n.Hierarchy.Lookup(path.Dir(n.Path))
+}
+
+// Open opens the node. The error is ErrGone if its cgroup was removed, even if
+// another has taken its name.
+func (n Node) Open() (*Handle, error) {
+	dir, err := n.Hierarchy.FS.OpenDir(n.Dir())
+	switch {
+	case vanished(err):
+		return nil, ErrGone
+	case err != nil:
+		return nil, &fs.PathError{Op: "open", Path: n.Dir(), Err: err}
+	case dir.Info().ID != n.ID:
+		dir.Close()
+		return nil, ErrGone
+	}
+	return &Handle{Node: n, Raw: dir}, nil
+}
+
+// Do calls f with the node open.
+func (n Node) Do(f func(*Handle) error) error {
+	h, err := n.Open()
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return f(h)
+}
+
+// vanished reports whether err is one of the kernel's words for a removed cgroup.
+func vanished(err error) bool {
+	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENODEV)
+}
+
+// Handle is an open Node. Its methods return ErrGone once the cgroup is
+// removed, and an error matching fs.ErrNotExist for a file that it does not have.
+type Handle struct {
+	Node
+	Raw Dir
+}
+
+// Close releases the handle, and its lock if it has one.
+func (h *Handle) Close() { h.Raw.Close() }
+
+// Explain turns a failure of Raw into ErrGone or an error that names the file.
+func (h *Handle) Explain(op, file string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case vanished(err) && !h.Raw.Alive():
+		return ErrGone
+	}
+	return &fs.PathError{Op: op, Path: path.Join(h.Dir(), file), Err: err}
+}
+
+// ReadInto reads a control file into buf, which it may grow.
+func (h *Handle) ReadInto(file string, buf []byte) ([]byte, error) {
+	f, err := h.Raw.Open(file)
+	if err == nil {
+		buf, err = f.ReadAll(buf)
+		f.Close()
+	}
+	return buf, h.Explain("read", file, err)
+}
+
+// Read returns a control file's content, without surrounding white space.
+func (h *Handle) Read(file string) (string, error) {
+	data, err := h.ReadInto(file, make([]byte, 0, 256))
+	return strings.TrimSpace(string(data)), err
+}
+
+// Key returns one number from a file of "key value" lines. The error matches
+// fs.ErrNotExist if the file or the key is missing.
+func (h *Handle) Key(file, key string) (uint64, error) {
+	data, err := h.ReadInto(file, make([]byte, 0, 256))
+	if err != nil {
+		return 0, err
+	}
+	for k, v := range Pairs(data) {
+		if string(k) == key {
+			if n, ok := ParseUint(v); ok {
+				return n, nil
+			}
+			return 0, fmt.Errorf("read %s/%s: %s is %q, not a number", h.Dir(), file, key, v)
+		}
+	}
+	return 0, fmt.Errorf("read %s/%s: key %s: %w", h.Dir(), file, key, fs.ErrNotExist)
+}
+
+// Write writes a control file and waits for the kernel to act on it. An empty
+// value is written as a newline, since the kernel ignores a write of no bytes.
+func (h *Handle) Write(file, value string) error {
+	data := value
+	if data == "" {
+		data = "\n"
+	}
+	if err := h.Raw.Write(file, data); err != nil {
+		return h.Explain("write "+strconv.Quote(value)+" to", file, err)
+	}
+	return nil
+}
+
+// Has reports whether the cgroup has a control file.
+func (h *Handle) Has(file string) bool { return h.Raw.Access(file, false) == nil }
+
+// CanWrite checks that the caller may write a file, or with "." make children.
+func (h *Handle) CanWrite(file string) error {
+	return h.Explain("write", file, h.Raw.Access(file, true))
+}
+
+// Attr returns one of this module's extended attributes, or "" if it is not set.
+func (h *Handle) Attr(name string) (string, error) {
+	value, err := h.Raw.Attr(name)
+	return value, h.Explain("read attribute "+name+" of", "", err)
+}
+
+// SetAttr sets one of this module's extended attributes; "" removes it.
+func (h *Handle) SetAttr(name, value string) error {
+	return h.Explain("set attribute "+name+" of", "", h.Raw.SetAttr(name, value))
+}
+
+// Children returns the names of the child cgroups, in no order.
+func (h *Handle) Children() ([]string, error) {
+	names, err := h.Raw.Children()
+	return names, h.Explain("list", "", err)
+}
+
+// Child opens a child cgroup, which is owned if h is.
+func (h *Handle) Child(name string) (*Handle, error) {
+	dir, err := h.Raw.OpenDir(name)
+	if err != nil {
+		if errors.Is(err, syscall.ENODEV) {
+			err = syscall.ENOENT
+		}
+		return nil, h.Explain("open", name, err)
+	}
+	child := &Handle{Node: Node{Hierarchy: h.Hierarchy, Path: path.Join(h.Path, name), ID: dir.Info().ID, Owned: h.Owned}, Raw: dir}
+	if child.ID.Dev != h.ID.Dev {
+		dir.Close()
+		return nil, Invalidf("another file system is mounted on %s", child.Dir())
+	}
+	return child, nil
+}
+
+// Walk calls f for h and every cgroup beneath it, parents first. Descendants
+// that are removed meanwhile are passed over.
+func (h *Handle) Walk(f func(*Handle) error) error {
+	if err := f(h); err != nil {
+		return err
+	}
+	return h.EachChild(func(child *Handle) error { return child.Walk(f) })
+}
+
+// EachChild calls f for every child that is not removed meanwhile.
+func (h *Handle) EachChild(f func(*Handle) error) error {
+	names, err := h.Children()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		child, err := h.Child(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		err = f(child)
+		child.Close()
+		if ignoreGone(err) != nil {
+			return err
+		}
+	}
+	return nil
+}

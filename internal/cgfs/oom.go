@@ -1,0 +1,105 @@
+package cgfs
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+)
+
+// OOMKills returns the number of OOM kills in the whole subtree. The error
+// matches ErrUnavailable where they are not counted.
+func (g *Group) OOMKills() (uint64, error) {
+	h, err := g.Open(Memory)
+	if err != nil {
+		return 0, err
+	}
+	defer h.Close()
+	return h.OOMKills()
+}
+
+// OOMKills returns the number of OOM kills in the whole subtree.
+func (h *Handle) OOMKills() (total uint64, err error) {
+	err = h.EachOOMCounter(func(_ ID, kills uint64) { total += kills })
+	return total, err
+}
+
+// EachOOMCounter calls f with every counter that adds to the subtree's OOM kills.
+func (h *Handle) EachOOMCounter(f func(id ID, kills uint64)) error {
+	file := "memory.oom_control"
+	if h.V2() {
+		file = "memory.events"
+	}
+	count := func(c *Handle) error {
+		kills, err := c.Key(file, "oom_kill")
+		switch {
+		case err == nil:
+			f(c.ID, kills)
+		case errors.Is(err, fs.ErrNotExist) && c != h:
+			return nil // a v2 descendant without the controller counts in its parent
+		case errors.Is(err, fs.ErrNotExist):
+			return Unavailablef("OOM kills are not counted here: %w", err)
+		}
+		return err
+	}
+	if h.CountsSubtree() {
+		return count(h)
+	}
+	return h.Walk(count)
+}
+
+// CountsSubtree reports whether the cgroup's own counter covers its descendants.
+func (h *Handle) CountsSubtree() bool { return h.V2() && !h.Hierarchy.LocalEvents }
+
+// A cgroup's counters go with it, and its last notification may not have been
+// sent yet. So watchers in this process get a last look before we remove it.
+var lastLooks struct {
+	sync.Mutex
+	all map[*lastLook]struct{}
+}
+
+type lastLook struct {
+	node Node
+	look func()
+}
+
+// BeforeRemoval calls look before this process removes n, or a cgroup above or
+// beneath it, if an OOM kill was counted there.
+func (n Node) BeforeRemoval(look func()) (stop func()) {
+	l := &lastLook{n, look}
+	lastLooks.Lock()
+	defer lastLooks.Unlock()
+	if lastLooks.all == nil {
+		lastLooks.all = map[*lastLook]struct{}{}
+	}
+	lastLooks.all[l] = struct{}{}
+	return func() {
+		lastLooks.Lock()
+		defer lastLooks.Unlock()
+		delete(lastLooks.all, l)
+	}
+}
+
+func (h *Handle) announceRemoval() {
+	lastLooks.Lock()
+	watched := len(lastLooks.all) > 0
+	lastLooks.Unlock()
+	if !watched {
+		return
+	}
+	if kills, _ := h.OOMKills(); kills == 0 {
+		return
+	}
+	var looks []func()
+	lastLooks.Lock()
+	for l := range lastLooks.all {
+		_, above := cutDir(h.Path, l.node.Path)
+		_, beneath := cutDir(l.node.Path, h.Path)
+		if (above || beneath) && l.node.Hierarchy.FS == h.Hierarchy.FS && l.node.ID.Dev == h.ID.Dev {
+			looks = append(looks, l.look)
+		}
+	}
+	lastLooks.Unlock()
+	for _, look := range looks {
+		look()
+	}
+}

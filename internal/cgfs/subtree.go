@@ -1,0 +1,132 @@
+package cgfs
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+)
+
+// Offered returns the controllers whose files the cgroup has, and that it could
+// pass on to children.
+func (h *Handle) Offered() (Controller, error) {
+	if !h.V2() {
+		return h.Hierarchy.Controllers, nil
+	}
+	names, err := h.Read("cgroup.controllers")
+	return (ParseControllers(strings.Fields(names)...) | Builtin) & h.Hierarchy.Controllers, err
+}
+
+// Require returns an ErrUnavailable unless the cgroup is offered all of c.
+func (h *Handle) Require(c Controller) error {
+	offered, err := h.Offered()
+	if err == nil && c&^offered != 0 {
+		return Unavailablef("no %s controller: it is not passed on to %s by that cgroup's parent", c&^offered, h.Dir())
+	}
+	return err
+}
+
+// IsRoot reports whether this is the true root of its hierarchy, and not merely
+// the top of a mount or of a cgroup namespace.
+func (h *Handle) IsRoot() bool {
+	if h.V2() {
+		return h.Path == "/" && !h.Has("cgroup.events")
+	}
+	return h.Path == "/" && h.Has("release_agent")
+}
+
+// Enabled returns the controllers that a v2 cgroup passes on to its children.
+func (h *Handle) Enabled() (Controller, error) {
+	names, err := h.Read("cgroup.subtree_control")
+	return ParseControllers(strings.Fields(names)...), err
+}
+
+// CanEnable returns those of c that Enable would have to write, or why it would fail.
+func (h *Handle) CanEnable(c Controller) (Controller, error) {
+	if err := h.Require(c); err != nil || !h.V2() {
+		return 0, err
+	}
+	enabled, err := h.Enabled()
+	if c &^= enabled | Builtin; err != nil || c == 0 {
+		return 0, err
+	}
+	// The kernel would accept cpu, cpuset and pids here, turn the cgroup into a
+	// thread root, and leave all its children unusable.
+	if !h.IsRoot() {
+		pids, hidden, err := h.OwnProcs()
+		if err != nil {
+			return 0, err
+		}
+		if len(pids) > 0 || hidden {
+			return 0, h.holdsProcesses(c)
+		}
+	}
+	if err := h.CanWrite("cgroup.subtree_control"); Denied(err) {
+		return 0, Mark(err, ErrNotDelegated)
+	} else if err != nil {
+		return 0, err
+	}
+	return c, nil
+}
+
+func (h *Handle) holdsProcesses(c Controller) error {
+	return Mark(fmt.Errorf("enable %s in %s, which holds processes: %w; move them into a child first", c, h.Dir(), ErrInternalProcesses), ErrUnavailable)
+}
+
+// Enable passes controllers on to the cgroup's children, writing nothing if it
+// does so already. On v1 there is nothing to do.
+func (h *Handle) Enable(c Controller) error {
+	c, err := h.CanEnable(c)
+	if c == 0 {
+		return err
+	}
+	err = h.Write("cgroup.subtree_control", "+"+strings.Join(c.Names(), " +"))
+	if errors.Is(err, syscall.EBUSY) {
+		return Mark(h.holdsProcesses(c), err)
+	}
+	return err
+}
+
+// Mkdir makes and opens an owned child that is ready for processes. The error
+// matches fs.ErrExist if the name is taken.
+func (h *Handle) Mkdir(name string) (*Handle, error) {
+	if err := h.Raw.Mkdir(name); err != nil {
+		return nil, h.Explain("mkdir", name, err)
+	}
+	child, err := h.Child(name)
+	if err == nil {
+		child.Owned = true
+		if err = child.FillCpuset(h); err == nil {
+			return child, nil
+		}
+		child.Close()
+	}
+	if undo := h.Raw.Rmdir(name); !vanished(undo) {
+		err = Join(err, h.Explain("rmdir", name, undo))
+	}
+	return nil, err
+}
+
+// FillCpuset gives an empty v1 cpuset, which no process could join, its parent's
+// CPUs and memory nodes. It does nothing to any other cgroup.
+func (h *Handle) FillCpuset(parent *Handle) error {
+	if h.V2() || h.Hierarchy.Controllers&Cpuset == 0 {
+		return nil
+	}
+	for _, file := range []string{"cpuset.mems", "cpuset.cpus"} {
+		value, err := h.Read(file)
+		if err != nil {
+			return err
+		}
+		if value != "" {
+			continue
+		}
+		if value, err = parent.Read(file); err != nil {
+			return err
+		}
+		if err := h.Write(file, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
