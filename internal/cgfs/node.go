@@ -117,15 +117,15 @@ func (h *Handle) Key(file, key string) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	for k, v := range Pairs(data) {
-		if string(k) == key {
-			if n, ok := ParseUint(v); ok {
-				return n, nil
-			}
-			return 0, fmt.Errorf("read %s/%s: %s is %q, not a number", h.Dir(), file, key, v)
-		}
+	text := Value(data, key)
+	if text == nil {
+		return 0, fmt.Errorf("read %s/%s: key %s: %w", h.Dir(), file, key, fs.ErrNotExist)
 	}
-	return 0, fmt.Errorf("read %s/%s: key %s: %w", h.Dir(), file, key, fs.ErrNotExist)
+	n, ok := ParseUint(text)
+	if !ok {
+		return 0, fmt.Errorf("read %s/%s: %s is %q, not a number", h.Dir(), file, key, text)
+	}
+	return n, nil
 }
 
 // Write writes a control file and waits for the kernel to act on it. An empty

@@ -41,3 +41,22 @@ func ParseUint(data []byte) (n uint64, ok bool) {
 	}
 	return n, len(data) > 0
 }
+
+// Value returns the rest of the first line that starts with key and a space, or
+// nil. It allocates nothing, and is faster than Pairs for a few keys of many.
+func Value(data []byte, key string) []byte {
+	for from := 0; from <= len(data); {
+		i := bytes.Index(data[from:], []byte(key))
+		if i < 0 {
+			break
+		}
+		start := from + i
+		end := start + len(key)
+		if (start == 0 || data[start-1] == '\n') && end < len(data) && data[end] == ' ' {
+			line, _ := Cut(data[end+1:], '\n')
+			return line
+		}
+		from = start + 1
+	}
+	return nil
+}

@@ -1,0 +1,252 @@
+package cgroupslib
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// callerLeaf is where the caller moves, to leave its v2 cgroup free of processes.
+// A later Claim knows it by this name, so it is a stored format.
+const callerLeaf = "corral-caller"
+
+const howToDelegate = "run as a systemd unit with Delegate=yes, for example under `systemd-run --user --scope -p Delegate=yes`"
+
+// A ClaimOption changes where [Host.Claim] puts a parent.
+type ClaimOption func(*claimConfig)
+
+type claimConfig struct {
+	under    *string
+	at       *Location
+	required []string
+}
+
+// Under puts the parent beneath the existing cgroup at path, which is as for
+// [Host.Open]. That makes it the same for every process.
+func Under(path string) ClaimOption {
+	return func(c *claimConfig) { c.under, c.at = &path, nil }
+}
+
+// At puts the parent where [Group.Location] said that an earlier one of the same
+// name was, whichever cgroup the caller is in now.
+func At(loc Location) ClaimOption {
+	return func(c *claimConfig) { c.under, c.at = nil, &loc }
+}
+
+// Require makes Claim fail with [ErrNotDelegated], before it changes anything, if
+// the host has one of the named controllers but the parent could not.
+func Require(controllers ...string) ClaimOption {
+	return func(c *claimConfig) { c.required = append(c.required, controllers...) }
+}
+
+// Claim makes or finds the parent under which the caller creates its groups. The
+// result is owned, and has every controller that it can have.
+//
+// On v1 the parent is beneath the caller's own cgroup in each hierarchy that the
+// caller may write. On v2 it is beneath the caller's cgroup if that is the root,
+// or if the caller has it to itself, as in a delegated service or a container; the
+// caller then moves into a sibling of the parent, named corral-caller. Anywhere
+// else, such as in a login shell's scope, the error matches [ErrNotDelegated].
+// [Under] and [At] name another place.
+func (h *Host) Claim(ctx context.Context, name string, opts ...ClaimOption) (*Group, error) {
+	g, err := h.claim(ctx, name, apply(claimConfig{}, opts))
+	if err != nil {
+		return nil, fmt.Errorf("claim cgroup %s: %w", name, err)
+	}
+	return (*Group)(g), nil
+}
+
+func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Group, error) {
+	required, err := parseControllers(c.required)
+	if err = cgfs.Join(cgfs.CheckName(name), err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	if name == callerLeaf {
+		return nil, cgfs.Invalidf("the name is reserved")
+	}
+	places, err := h.places(name, c)
+	if err != nil {
+		return nil, err
+	}
+
+	var plans []claimPlan
+	var granted cgfs.Controller
+	var refused error
+	for _, place := range places {
+		plan, err := planClaim(place, name, c.under != nil || c.at != nil)
+		if errors.Is(err, ErrNotDelegated) {
+			refused = err
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		plans, granted = append(plans, plan), granted|plan.offered
+	}
+	if len(plans) == 0 {
+		return nil, refused
+	}
+	for one := range (required &^ granted).Each() {
+		if _, err := h.seam().Hierarchy(one); err == nil {
+			return nil, fmt.Errorf("%w with the %s controller: %s", ErrNotDelegated, one, howToDelegate)
+		}
+	}
+
+	var nodes, made []cgfs.Node
+	for _, plan := range plans {
+		node, fresh, err := plan.run(name)
+		if fresh {
+			made = append(made, node)
+		}
+		if err != nil {
+			return nil, cgfs.Join(err, discard(h.seam(), made))
+		}
+		nodes = append(nodes, node)
+	}
+	return cgfs.NewGroup(h.seam(), nodes...), nil
+}
+
+// discard removes nodes that were just made, unless someone has started to use them.
+func discard(host *cgfs.Host, made []cgfs.Node) error {
+	if len(made) == 0 {
+		return nil
+	}
+	return cgfs.NewGroup(host, made...).RemoveIfEmpty()
+}
+
+// places returns the cgroups beneath which the parent goes.
+func (h *Host) places(name string, c claimConfig) ([]cgfs.Node, error) {
+	switch {
+	case c.under != nil:
+		return h.lookupAll(*c.under)
+	case c.at != nil:
+		return h.locate(*c.at, func(hier *cgfs.Hierarchy, p string) (cgfs.Node, error) {
+			rel, err := hier.Locate(p)
+			if err != nil {
+				return cgfs.Node{}, err
+			}
+			if path.Base(rel) != name {
+				return cgfs.Node{}, cgfs.Invalidf("%s is the location of another cgroup", p)
+			}
+			return hier.Lookup(path.Dir(rel))
+		})
+	}
+	self, err := h.seam().Self()
+	if err != nil {
+		return nil, err
+	}
+	places := slices.Clone(self.Nodes())
+	for i, n := range places {
+		if n.V2() && path.Base(n.Path) == callerLeaf {
+			if places[i], err = n.Parent(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return places, nil
+}
+
+// claimPlan is what claiming in one hierarchy takes.
+type claimPlan struct {
+	place      cgfs.Node
+	offered    cgfs.Controller
+	moveCaller bool
+}
+
+// planClaim changes nothing. Named says that the user chose the place.
+func planClaim(place cgfs.Node, name string, named bool) (claimPlan, error) {
+	plan := claimPlan{place: place}
+	err := place.Do(func(h *cgfs.Handle) (err error) {
+		// An administrator may have made the parent, and handed over only that.
+		mine := "."
+		if h.Has(name) {
+			mine = name
+		}
+		if err := h.CanWrite(mine); cgfs.Denied(err) {
+			if h.V2() {
+				return fmt.Errorf("%w (%w): run as root, or %s", ErrNotDelegated, err, howToDelegate)
+			}
+			return fmt.Errorf("%w (%w): cgroup v1 takes root, or cgroups that root has handed over with chown", ErrNotDelegated, err)
+		} else if err != nil {
+			return err
+		}
+		if plan.offered, err = h.Offered(); err != nil || !h.V2() || h.IsRoot() {
+			return err
+		}
+
+		pids, hidden, err := h.OwnProcs()
+		if err != nil {
+			return err
+		}
+		others := hidden || slices.ContainsFunc(pids, func(pid int) bool { return pid != os.Getpid() })
+		if named && plan.offered&^cgfs.Builtin == 0 {
+			return nil // with nothing to pass on, processes are in nobody's way
+		}
+		if others {
+			return fmt.Errorf("%w: other processes are in %s, and %w; %s", ErrNotDelegated, h.Dir(), ErrInternalProcesses, howToDelegate)
+		}
+		plan.moveCaller = len(pids) > 0
+		return nil
+	})
+	return plan, err
+}
+
+func (p claimPlan) run(name string) (node cgfs.Node, fresh bool, err error) {
+	err = p.place.Do(func(place *cgfs.Handle) error {
+		if p.moveCaller {
+			if err := moveCaller(place); err != nil {
+				return err
+			}
+		}
+		// The place may be someone else's, who has passed on all that they mean to.
+		if err := place.Enable(p.offered); err != nil && !errors.Is(err, ErrNotDelegated) {
+			return err
+		}
+		parent, made, err := ensureChild(place, name)
+		if err != nil {
+			return err
+		}
+		defer parent.Close()
+		node, fresh = parent.Node, made
+		// This cannot wait for the first child: on a reload systemd takes cpu and
+		// cpuset away from a cgroup unless that passes them on.
+		offered, err := parent.Offered()
+		if err != nil {
+			return err
+		}
+		return parent.Enable(offered)
+	})
+	return node, fresh, err
+}
+
+func moveCaller(place *cgfs.Handle) error {
+	leaf, _, err := ensureChild(place, callerLeaf)
+	if err != nil {
+		return err
+	}
+	defer leaf.Close()
+	return leaf.Write("cgroup.procs", "0")
+}
+
+// ensureChild makes or finds an owned child.
+func ensureChild(h *cgfs.Handle, name string) (child *cgfs.Handle, made bool, err error) {
+	if !h.Has(name) {
+		if child, err = h.Mkdir(name); !errors.Is(err, fs.ErrExist) {
+			return child, err == nil, err
+		}
+	}
+	if child, err = h.Child(name); err != nil {
+		return nil, false, err
+	}
+	child.Owned = true
+	if err := child.FillCpuset(h); err != nil { // its maker may have died halfway
+		child.Close()
+		return nil, false, err
+	}
+	return child, false, nil
+}

@@ -1,0 +1,133 @@
+package cgroupslib
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+func readCPU(h *cgfs.Handle, l *Limits) error {
+	r := reader{h: h}
+	var quota, period Limit
+	if h.V2() {
+		l.CPUWeight = Weight(r.limit("cpu.weight").n)
+		q, p, _ := strings.Cut(r.text("cpu.max"), " ")
+		quota, period = r.parse("cpu.max", q), r.parse("cpu.max", p)
+	} else {
+		l.CPUWeight = Shares(r.limit("cpu.shares").n)
+		quota, period = r.limit("cpu.cfs_quota_us"), r.limit("cpu.cfs_period_us")
+	}
+	l.CPUQuota, l.CPUPeriod = fromMicros(quota.n), fromMicros(period.n)
+	if burst := r.limit(burstFile(h)); burst.set {
+		l.CPUBurst = new(fromMicros(burst.n))
+	}
+	return r.err
+}
+
+func burstFile(h *cgfs.Handle) string {
+	if h.V2() {
+		return "cpu.max.burst"
+	}
+	return "cpu.cfs_burst_us"
+}
+
+func fromMicros(n int64) time.Duration {
+	if n < 0 {
+		return Unlimited
+	}
+	return time.Duration(n) * time.Microsecond
+}
+
+// micros spells a time as v1 does.
+func micros(d time.Duration) string {
+	if d == Unlimited {
+		return "-1"
+	}
+	return itoa(d.Microseconds())
+}
+
+func writeCPU(c *change, h *cgfs.Handle, l Limits) error {
+	// This goes first, because it can still refuse the values.
+	if l.CPUQuota != 0 || l.CPUPeriod != 0 || l.CPUBurst != nil {
+		if err := writeBandwidth(c, h, l); err != nil {
+			return err
+		}
+	}
+	switch {
+	case l.CPUWeight == CPUWeight{}:
+		return nil
+	case h.V2():
+		return c.put(h, "cpu.weight", itoa(l.CPUWeight.weight))
+	}
+	return c.put(h, "cpu.shares", itoa(l.CPUWeight.shares))
+}
+
+// writeBandwidth keeps the burst within the quota after every write.
+func writeBandwidth(c *change, h *cgfs.Handle, l Limits) error {
+	var old Limits
+	if err := readCPU(h, &old); err != nil {
+		return err
+	}
+	quota, period := cmp.Or(l.CPUQuota, old.CPUQuota), cmp.Or(l.CPUPeriod, old.CPUPeriod)
+	oldBurst := *cmp.Or(old.CPUBurst, new(time.Duration))
+	burst := *cmp.Or(l.CPUBurst, &oldBurst)
+	var v validator
+	if v.burst(burst, quota); v != nil {
+		return v[0]
+	}
+
+	between := min(burst, oldBurst)
+	if err := c.replace(h, burstFile(h), micros(oldBurst), micros(between)); err != nil {
+		return err
+	}
+	var err error
+	if h.V2() {
+		err = c.put(h, "cpu.max", strings.Replace(micros(quota), "-1", "max", 1)+" "+micros(period))
+	} else {
+		err = writeQuotaV1(c, h, quota, period, old.CPUPeriod)
+	}
+	if err != nil {
+		return err
+	}
+	return c.replace(h, burstFile(h), micros(between), micros(burst))
+}
+
+// writeQuotaV1 has to pass the kernel's check after each write: quota over period
+// is at most a limited ancestor's, and at least a limited descendant's.
+func writeQuotaV1(c *change, h *cgfs.Handle, quota, period, oldPeriod time.Duration) error {
+	type step struct {
+		file  string
+		value time.Duration
+	}
+	q, p := step{"cpu.cfs_quota_us", quota}, step{"cpu.cfs_period_us", period}
+	lowRoad := []step{q, p} // the ratio between the writes is below both ends
+	if period > oldPeriod {
+		lowRoad = []step{p, q}
+	}
+	// Where a descendant blocks that, the group is unlimited for a moment.
+	var err error
+	for _, steps := range [][]step{lowRoad, {{q.file, Unlimited}, p, q}} {
+		mark := len(c.undo)
+		for _, s := range steps {
+			if err = c.put(h, s.file, micros(s.value)); err != nil {
+				break
+			}
+		}
+		if !errors.Is(err, syscall.EINVAL) {
+			return err
+		}
+		if undo := c.rollBack(mark); undo != nil {
+			return cgfs.Join(err, undo)
+		}
+		if period == oldPeriod {
+			break
+		}
+	}
+	return cgfs.Mark(fmt.Errorf("CPUQuota is %v per %v: on v1 that must not be above a limited ancestor's, or below a limited descendant's: %w", quota, period, err), fs.ErrInvalid)
+}

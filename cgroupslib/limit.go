@@ -1,0 +1,93 @@
+package cgroupslib
+
+import (
+	"math"
+	"math/bits"
+	"strconv"
+	"strings"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// Unlimited lifts a limit: give it to [Max], or use it as a CPU quota.
+const Unlimited = -1
+
+// Limit is an amount, or no limit. The zero Limit changes nothing.
+type Limit struct {
+	n   int64
+	set bool
+}
+
+// Max returns a limit of n. Max(0) is a limit of zero, and Max(Unlimited) lifts
+// the limit. Any other negative n is refused when the limit is used.
+func Max(n int64) Limit { return Limit{n, true} }
+
+// Value returns the amount or [Unlimited]; ok is false for the zero Limit.
+func (l Limit) Value() (n int64, ok bool) { return l.n, l.set }
+
+func (l Limit) finite() bool { return l.set && l.n != Unlimited }
+
+// String returns the amount, "max" for no limit, or "" for the zero Limit.
+func (l Limit) String() string {
+	switch {
+	case !l.set:
+		return ""
+	case l.n == Unlimited:
+		return "max"
+	}
+	return strconv.FormatInt(l.n, 10)
+}
+
+// MarshalText returns what String does.
+func (l Limit) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText reads what [ParseLimit] does, so a Limit works with flag.TextVar.
+func (l *Limit) UnmarshalText(text []byte) error {
+	parsed, err := ParseLimit(string(text))
+	if err == nil {
+		*l = parsed
+	}
+	return err
+}
+
+// ParseLimit reads an amount as people type it: "100", "64M", "64MiB", "64 mb",
+// "1.5g". The units k, m, g, t and p are powers of 1024 however they are spelled,
+// and a part of a byte is dropped. "-1", "max" and "unlimited" mean no limit, and
+// "" is the zero Limit.
+func ParseLimit(text string) (Limit, error) {
+	s := strings.ToLower(strings.TrimSpace(text))
+	switch s {
+	case "":
+		return Limit{}, nil
+	case "-1", "max", "unlimited":
+		return Max(Unlimited), nil
+	}
+	number := strings.TrimRight(s, "kmgtpib")
+	shift, known := unitShift(s[len(number):])
+	whole, fraction, _ := strings.Cut(strings.TrimSpace(number), ".")
+	fraction = strings.TrimRight(fraction, "0")
+	// All the digits as one integer, to be divided by a power of ten.
+	digits, err := strconv.ParseUint("0"+whole+fraction, 10, 64)
+	if !known || !strings.ContainsAny(number, "0123456789") || shift == 0 && fraction != "" ||
+		strings.Trim(whole+fraction, "0123456789") != "" {
+		return Limit{}, cgfs.Invalidf("%.40q is not an amount: want a number such as 100, 64M, 64MiB or 1.5g, or max", text)
+	}
+	if err == nil && len(fraction) <= 18 {
+		hi, lo := bits.Mul64(digits, 1<<shift)
+		if scale := uint64(math.Pow10(len(fraction))); hi < scale {
+			if n, _ := bits.Div64(hi, lo, scale); n <= math.MaxInt64 {
+				return Max(int64(n)), nil
+			}
+		}
+	}
+	return Limit{}, cgfs.Invalidf("%.40q is too large, or has too many digits", text)
+}
+
+func unitShift(unit string) (shift int, ok bool) {
+	if unit == "" || unit == "b" {
+		return 0, true
+	}
+	i := strings.IndexByte("kmgtp", unit[0])
+	rest := unit[1:]
+	return 10 * (i + 1), i >= 0 && (rest == "" || rest == "b" || rest == "i" || rest == "ib")
+}

@@ -1,0 +1,134 @@
+package cgroupslib
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// Limits is what a group may use. A zero field changes nothing.
+type Limits struct {
+	CPUWeight CPUWeight `json:",omitzero"`
+	// CPUQuota is the CPU time that the group may use in each period: at least
+	// 1 ms, or Unlimited. Twice the period allows two cores. On v1 a group
+	// cannot be given more than a limited ancestor has; on v2 the smaller applies.
+	CPUQuota time.Duration `json:",omitzero"`
+	// CPUPeriod is from 1 ms to 1 s. A new group has 100 ms.
+	CPUPeriod time.Duration `json:",omitzero"`
+	// CPUBurst is how much unused quota the group may save up, at most the quota.
+	CPUBurst *time.Duration `json:",omitzero"`
+
+	// MemoryMax is in bytes; above it the kernel kills. Like all amounts of
+	// memory it is rounded down to whole pages.
+	MemoryMax Limit `json:",omitzero"`
+	// MemoryHigh is where the kernel slows the group down instead. It needs v2.
+	MemoryHigh Limit `json:",omitzero"`
+	// MemoryLow is what the kernel spares when it reclaims, if it can. On v1 it is
+	// the soft limit, where 0 and Unlimited both mean that there is none.
+	MemoryLow Limit `json:",omitzero"`
+	// MemoryMin is what the kernel never reclaims. It needs v2.
+	MemoryMin Limit `json:",omitzero"`
+	// SwapMax is bytes of swap alone, on v1 too. But v1 can limit swap only
+	// together with memory: it needs a MemoryMax, and is lifted when that is.
+	// Max(0) is never an error on a machine that has no swap.
+	SwapMax Limit `json:",omitzero"`
+	// Swappiness is from 0 to 100. v2 has none: there 0 turns swap off, unless
+	// SwapMax says otherwise, and any other value cannot be enforced.
+	Swappiness *int `json:",omitzero"`
+	// OOMGroup makes an OOM kill take every process in the group. True needs v2.
+	OOMGroup *bool `json:",omitzero"`
+
+	// PidsMax limits threads and unreaped processes together, up to 4194304.
+	PidsMax Limit `json:",omitzero"`
+
+	// IOWeight is from 1 to 10000, and 100 in a new group. It acts only on disks
+	// that use the BFQ scheduler, which stops at 1000, or on v2 the I/O cost model.
+	IOWeight int64 `json:",omitzero"`
+	// IOMax limits rates per disk. Disks that it leaves out keep their limits.
+	IOMax []IOMax `json:",omitempty"`
+
+	// HugeTLB limits the bytes in huge pages, by page size in bytes.
+	HugeTLB map[int64]Limit `json:",omitempty"`
+}
+
+// IOMax limits the rates on one disk. Each is at least 2, or Unlimited.
+type IOMax struct {
+	// Device is a whole disk's path, or its numbers as in "8:0".
+	Device              string
+	ReadBPS, WriteBPS   Limit `json:",omitzero"` // bytes a second
+	ReadIOPS, WriteIOPS Limit `json:",omitzero"` // operations a second
+}
+
+const (
+	maxQuota = (1<<44 - 1) * time.Microsecond
+	maxPids  = 4194304
+)
+
+// Validate reports every value that no kernel would take, with its field and
+// range. The error matches fs.ErrInvalid. Create and Set call it first.
+func (l Limits) Validate() error {
+	var v validator
+	if l.CPUQuota != 0 && l.CPUQuota != Unlimited {
+		inRange(&v, "CPUQuota", l.CPUQuota, time.Millisecond, maxQuota, ", or Unlimited")
+	}
+	if l.CPUPeriod != 0 {
+		inRange(&v, "CPUPeriod", l.CPUPeriod, time.Millisecond, time.Second, "")
+	}
+	if l.CPUBurst != nil {
+		v.burst(*l.CPUBurst, l.CPUQuota)
+	}
+	v.limit("MemoryMax", l.MemoryMax, 0, math.MaxInt64)
+	v.limit("MemoryHigh", l.MemoryHigh, 0, math.MaxInt64)
+	v.limit("MemoryLow", l.MemoryLow, 0, math.MaxInt64)
+	v.limit("MemoryMin", l.MemoryMin, 0, math.MaxInt64)
+	v.limit("SwapMax", l.SwapMax, 0, math.MaxInt64)
+	if l.Swappiness != nil {
+		inRange(&v, "Swappiness", *l.Swappiness, 0, 100, "")
+	}
+	v.limit("PidsMax", l.PidsMax, 0, maxPids)
+	if l.IOWeight != 0 {
+		inRange(&v, "IOWeight", l.IOWeight, minWeight, maxWeight, "")
+	}
+	for i, m := range l.IOMax {
+		field := fmt.Sprintf("IOMax[%d].", i)
+		if _, err := deviceNumbers(m.Device); err != nil {
+			v = append(v, cgfs.Invalidf("%sDevice: %w", field, err))
+		}
+		for j, rate := range m.rates() {
+			v.limit(field+ioRates[j].field, *rate, 2, ioRates[j].most)
+		}
+	}
+	for _, size := range slices.Sorted(maps.Keys(l.HugeTLB)) {
+		if size < minHugePage || size > maxHugePage || size&(size-1) != 0 {
+			v = append(v, cgfs.Invalidf("HugeTLB page size is %d: want a power of two from %d to %d", size, minHugePage, int64(maxHugePage)))
+		}
+		v.limit(fmt.Sprintf("HugeTLB[%d]", size), l.HugeTLB[size], 0, math.MaxInt64)
+	}
+	return cgfs.Join(v...)
+}
+
+type validator []error
+
+func inRange[T ~int | ~int64](v *validator, field string, value, least, most T, note string) {
+	if value < least || value > most {
+		*v = append(*v, cgfs.Invalidf("%s is %v: want %v to %v%s", field, value, least, most, note))
+	}
+}
+
+func (v *validator) limit(field string, l Limit, least, most int64) {
+	if l.finite() {
+		inRange(v, field, l.n, least, most, ", or Unlimited")
+	}
+}
+
+func (v *validator) burst(burst, quota time.Duration) {
+	if quota > 0 && quota <= maxQuota {
+		inRange(v, "CPUBurst", burst, 0, min(quota, maxQuota-quota), " (at most CPUQuota)")
+	} else {
+		inRange(v, "CPUBurst", burst, 0, maxQuota, "")
+	}
+}

@@ -1,0 +1,219 @@
+package cgroupslib
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// A SetOption changes how [Group.Set] works.
+type SetOption func(*setConfig)
+
+type setConfig struct{ force bool }
+
+// Force makes a memory limit stick even if the group uses more. On v2 the kernel
+// then OOM-kills until the group fits. v1 has no such mode, so there Set kills
+// every process in the group.
+func Force() SetOption {
+	return func(c *setConfig) { c.force = true }
+}
+
+// controllers has, for each controller with limits, the one place that knows how
+// v1 and v2 differ. Memory is last, since what a forced limit kills cannot be undone.
+var controllers = []struct {
+	cgfs.Controller
+	read  func(*cgfs.Handle, *Limits) error
+	write func(*change, *cgfs.Handle, Limits) error
+}{
+	{cgfs.CPU, readCPU, writeCPU},
+	{cgfs.Pids, readPids, writePids},
+	{cgfs.IO, readIO, writeIO},
+	{cgfs.HugeTLB, readHugeTLB, writeHugeTLB},
+	{cgfs.Memory, readMemory, writeMemory},
+}
+
+// Set changes the group's limits, in the order that the kernel needs, and writes
+// nothing that is already right. Bad values, and limits that the group cannot
+// have ([ErrUnavailable]), are refused before the first write; if a write fails
+// all the same, Set restores what it changed. A memory limit below what is in use
+// gives [ErrBelowUsage] unless forced.
+//
+// A value that asks for nothing, such as Max(Unlimited), needs no controller.
+// Concurrent calls on one group may interleave.
+func (g *Group) Set(ctx context.Context, limits Limits, opts ...SetOption) error {
+	err := cgfs.Join(limits.Validate(), ctx.Err())
+	if err == nil {
+		err = g.seam().Exists()
+	}
+	if err == nil {
+		err = set(ctx, g.seam(), limits, apply(setConfig{}, opts))
+	}
+	return g.seam().Wrap("set limits of", err)
+}
+
+// change is a series of writes that can be taken back.
+type change struct {
+	ctx   context.Context
+	group *cgfs.Group
+	setConfig
+	handles map[cgfs.Controller]*cgfs.Handle
+	undo    []func() error
+}
+
+func set(ctx context.Context, g *cgfs.Group, limits Limits, config setConfig) error {
+	c := &change{ctx: ctx, group: g, setConfig: config, handles: map[cgfs.Controller]*cgfs.Handle{}}
+	defer func() {
+		for _, h := range c.handles {
+			h.Close()
+		}
+	}()
+	limits, err := c.prepare(limits)
+	if err != nil {
+		return err
+	}
+	for _, controller := range controllers {
+		h := c.handles[controller.Controller]
+		if h == nil {
+			continue
+		}
+		if err := controller.write(c, h, limits); err != nil {
+			return cgfs.Join(err, c.rollBack(0))
+		}
+	}
+	return nil
+}
+
+// prepare opens what the limits need and checks them against it. It returns those
+// that are to be written.
+func (c *change) prepare(l Limits) (Limits, error) {
+	for _, k := range l.knobs() {
+		err := c.open(k.controller)
+		if err == nil {
+			h := c.handles[k.controller]
+			if k.field == "Swappiness" {
+				l = swappinessAsSwap(h, l)
+			}
+			if err = k.check(h, l); err == nil && k.field == "SwapMax" {
+				err = checkSwap(h, l)
+			}
+		}
+		if unavailable(err) && k.moot(c.group, l) {
+			k.clear(&l)
+		} else if err != nil {
+			return l, fmt.Errorf("%s: %w", k.field, err)
+		}
+	}
+	return l, nil
+}
+
+func (c *change) open(controller cgfs.Controller) error {
+	if c.handles[controller] != nil {
+		return nil
+	}
+	h, err := c.group.Open(controller)
+	if err != nil {
+		return err
+	}
+	if h.Shared {
+		h.Close()
+		return cgfs.Unavailablef("%s is shared with other tasks", h.Dir())
+	}
+	c.handles[controller] = h
+	return nil
+}
+
+// put makes a file read as value.
+func (c *change) put(h *cgfs.Handle, file, value string) error {
+	old, err := h.Read(file)
+	if err != nil {
+		return err
+	}
+	return c.replace(h, file, old, value)
+}
+
+// replace writes value to a file in which writing old would change nothing.
+func (c *change) replace(h *cgfs.Handle, file, old, value string) error {
+	if old == value {
+		return nil
+	}
+	if err := c.ctx.Err(); err != nil {
+		return err
+	}
+	if err := h.Write(file, value); err != nil {
+		return err
+	}
+	c.undo = append(c.undo, func() error { return h.Write(file, old) })
+	return nil
+}
+
+// rollBack takes back all but the first keep writes. In reverse order it passes
+// only through states that the kernel has accepted before.
+func (c *change) rollBack(keep int) error {
+	var errs []error
+	for _, undo := range slices.Backward(c.undo[keep:]) {
+		if err := undo(); err != nil && !errors.Is(err, ErrGone) {
+			errs = append(errs, fmt.Errorf("restore: %w", err))
+		}
+	}
+	c.undo = c.undo[:keep]
+	return cgfs.Join(errs...)
+}
+
+// Limits reads the group's own limits back from the kernel. A field is zero if the
+// group cannot have that limit.
+func (g *Group) Limits() (Limits, error) {
+	var l Limits
+	for _, controller := range controllers {
+		h, err := g.seam().Open(controller.Controller)
+		if err == nil {
+			err = controller.read(h, &l)
+			h.Close()
+		}
+		if err != nil && !unavailable(err) {
+			return Limits{}, g.seam().Wrap("read limits of", err)
+		}
+	}
+	if err := g.seam().Exists(); err != nil {
+		return Limits{}, g.seam().Wrap("read limits of", err)
+	}
+	return l, nil
+}
+
+// reader reads optional files and keeps the first failure.
+type reader struct {
+	h   *cgfs.Handle
+	err error
+}
+
+// text returns "" for a missing file.
+func (r *reader) text(file string) string {
+	text, err := r.h.Read(file)
+	if r.err == nil && !errors.Is(err, fs.ErrNotExist) {
+		r.err = err
+	}
+	return text
+}
+
+// limit returns the zero Limit for a missing file.
+func (r *reader) limit(file string) Limit { return r.parse(file, r.text(file)) }
+
+func (r *reader) parse(file, text string) Limit {
+	switch text {
+	case "":
+		return Limit{}
+	case "max":
+		return Max(Unlimited)
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil && !errors.Is(err, strconv.ErrRange) && r.err == nil {
+		r.err = fmt.Errorf("read %s/%s: %w", r.h.Dir(), file, err)
+	}
+	return Max(n)
+}
+
+func itoa(n int64) string { return strconv.FormatInt(n, 10) }

@@ -1,0 +1,161 @@
+package cgroupslib
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// Metric is a measurement that a host may lack. In JSON it is a number or null.
+type Metric[T ~int64 | ~uint64 | ~float64] struct {
+	Value T
+	// Valid is false if the host does not measure it. Value is then 0.
+	Valid bool
+}
+
+func measured[T ~int64 | ~uint64 | ~float64](v T) Metric[T] { return Metric[T]{v, true} }
+
+// String returns the value, or "-" if it is absent.
+func (m Metric[T]) String() string {
+	if !m.Valid {
+		return "-"
+	}
+	return fmt.Sprint(m.Value)
+}
+
+func (m Metric[T]) fractional() bool { return T(1)/2 != 0 }
+
+// MarshalJSON returns a number, in nanoseconds for a time, or null.
+func (m Metric[T]) MarshalJSON() ([]byte, error) {
+	switch {
+	case !m.Valid:
+		return []byte("null"), nil
+	case m.fractional():
+		return strconv.AppendFloat(nil, float64(m.Value), 'f', -1, 64), nil
+	case m.Value < 0:
+		return strconv.AppendInt(nil, int64(m.Value), 10), nil
+	}
+	return strconv.AppendUint(nil, uint64(m.Value), 10), nil
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (m *Metric[T]) UnmarshalJSON(data []byte) error {
+	text := string(data)
+	if text == "null" {
+		*m = Metric[T]{}
+		return nil
+	}
+	var zero T
+	var err error
+	switch {
+	case m.fractional():
+		var f float64
+		f, err = strconv.ParseFloat(text, 64)
+		m.Value = T(f)
+	case zero-1 < 0:
+		var n int64
+		n, err = strconv.ParseInt(text, 10, 64)
+		m.Value = T(n)
+	default:
+		var n uint64
+		n, err = strconv.ParseUint(text, 10, 64)
+		m.Value = T(n)
+	}
+	m.Valid = err == nil
+	return err
+}
+
+// Stats is one sample of what a group and its descendants use.
+type Stats struct {
+	Time     time.Time
+	CPU      CPUStats
+	Memory   MemoryStats
+	Pids     PidsStats
+	IO       IOStats
+	Pressure PressureStats
+}
+
+// CPUStats is CPU time since the group was made.
+type CPUStats struct {
+	// Total is exact. User and System split it by sampling, on v1 in steps of 10 ms.
+	Total, User, System Metric[time.Duration]
+	// Throttled is how long the group's own quota held it back, in
+	// ThrottledPeriods out of Periods.
+	Throttled                 Metric[time.Duration]
+	Periods, ThrottledPeriods Metric[uint64]
+}
+
+// MemoryStats is in bytes, but for the OOM counts.
+type MemoryStats struct {
+	// Current includes the file cache. Peak needs Linux 5.19 on v2.
+	Current, Peak Metric[uint64]
+	Anon, File    Metric[uint64]
+	Swap          Metric[uint64]
+	// WorkingSet is Current less the file cache that has not been used lately.
+	WorkingSet Metric[uint64]
+	// OOMEvents counts the times that a limit could not be kept by reclaiming. It
+	// needs v2.
+	OOMEvents Metric[uint64]
+	// OOMKills counts processes killed for any lack of memory. On v1 the count of
+	// a descendant goes with it when it is removed.
+	OOMKills Metric[uint64]
+}
+
+// PidsStats counts threads and unreaped processes.
+type PidsStats struct {
+	// Peak needs Linux 6.1.
+	Current, Peak Metric[uint64]
+	// Denied counts the forks that the limit refused.
+	Denied Metric[uint64]
+}
+
+// IOStats is block I/O on all disks since the group was made. On v1 recent kernels
+// count only disks on which some cgroup has had a rate limit.
+type IOStats struct {
+	ReadBytes, WriteBytes Metric[uint64]
+	Reads, Writes         Metric[uint64]
+}
+
+// PressureStats says how much the group's tasks waited for each resource. It needs v2.
+type PressureStats struct{ CPU, Memory, IO Pressure }
+
+// Pressure is the time in which some of the tasks were waiting, and in which all were.
+type Pressure struct{ Some, Full Stall }
+
+// Stall is time spent waiting.
+type Stall struct {
+	// Avg10, Avg60 and Avg300 are percentages of the last so many seconds.
+	Avg10, Avg60, Avg300 Metric[float64]
+	Total                Metric[time.Duration]
+}
+
+// CPUUsage is CPU use between two samples. One busy core is 100 percent.
+type CPUUsage struct {
+	Percent, UserPercent, SystemPercent Metric[float64]
+}
+
+// CPUSince returns the CPU use since an earlier sample. A figure is absent, never
+// negative, if either sample lacks it, no time passed, or the counter was reset.
+func (s Stats) CPUSince(earlier Stats) CPUUsage {
+	elapsed := s.Time.Sub(earlier.Time)
+	percent := func(now, then Metric[time.Duration]) Metric[float64] {
+		if !now.Valid || !then.Valid || now.Value < then.Value || elapsed <= 0 {
+			return Metric[float64]{}
+		}
+		return measured(100 * (float64(now.Value) - float64(then.Value)) / float64(elapsed))
+	}
+	return CPUUsage{
+		Percent:       percent(s.CPU.Total, earlier.CPU.Total),
+		UserPercent:   percent(s.CPU.User, earlier.CPU.User),
+		SystemPercent: percent(s.CPU.System, earlier.CPU.System),
+	}
+}
+
+// MHz returns the use in MHz, on cores of the given speed. It is absent if the
+// use is, or if the speed is not positive.
+func (u CPUUsage) MHz(coreMHz float64) Metric[float64] {
+	if u.Percent.Valid && coreMHz > 0 {
+		return measured(u.Percent.Value / 100 * coreMHz)
+	}
+	return Metric[float64]{}
+}
