@@ -1,0 +1,141 @@
+package oomscore
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// Warning says that a group's memory has passed its high mark, or that the watch
+// for that has failed.
+type Warning struct {
+	// Usage is the bytes in use when it was noticed. The kernel may have reclaimed
+	// some by then.
+	Usage uint64
+	Time  time.Time
+	// Err is set, alone, in the last warning of a watch that failed.
+	Err error
+}
+
+// WatchHigh warns when the group's memory, file cache included, passes mark bytes
+// or is above it already. Put the mark below MemoryMax, and there is time to stop a
+// task cleanly. A slow reader gets only the latest warning. The channel is closed as
+// that of [Watch] is.
+//
+// On v2 only MemoryHigh can give such a warning, so WatchHigh sets that to mark, and
+// restores it when the watch ends. The kernel then also slows the group down above
+// the mark, and warns again and again while it does; a group should have one such
+// watch. On v1 the mark is a usage threshold: it slows nothing down, and warns once
+// each time it is passed.
+func WatchHigh(ctx context.Context, g *cgroupslib.Group, mark int64) (<-chan Warning, error) {
+	w := &highWatch{watch: newWatch((*cgfs.Group)(g), "watch memory of")}
+	page := int64(os.Getpagesize())
+	if mark < page {
+		return nil, w.group.Wrap(w.op, cgfs.Invalidf("the mark is %d: want at least a page, %d bytes", mark, page))
+	}
+	w.mark = uint64(mark / page * page)
+	if err := w.start(ctx, w.arm); err != nil {
+		return nil, err
+	}
+	return deliver(ctx, w.watch, w.scan, w.take, func(err error) Warning { return Warning{Err: err} }), nil
+}
+
+// highWatch is the state of one WatchHigh.
+type highWatch struct {
+	*watch
+	mark      uint64
+	usageFile string
+	// passes returns a number that rises when the kernel sees the mark passed.
+	passes  func(*cgfs.Handle) (uint64, error)
+	seen    uint64
+	above   bool
+	pending Warning
+}
+
+func (w *highWatch) arm(h *cgfs.Handle) error {
+	mark := strconv.FormatUint(w.mark, 10)
+	if !h.V2() {
+		w.usageFile = "memory.usage_in_bytes"
+		events, err := h.Raw.OnEvent(w.usageFile, mark, w.wake.Wake)
+		if err != nil {
+			return h.Explain("set a threshold on", w.usageFile, err)
+		}
+		w.onStop(events.Close)
+		w.passes = func(*cgfs.Handle) (uint64, error) { return events.Count(), nil }
+		return w.onChange("")
+	}
+
+	w.usageFile = "memory.current"
+	file := "memory.events.local" // a descendant's own mark is not ours
+	if !h.Has(file) {
+		file = "memory.events"
+	}
+	w.passes = func(h *cgfs.Handle) (uint64, error) { return h.Key(file, "high") }
+	old, err := h.Read("memory.high")
+	if err == nil {
+		err = w.onChange(file)
+	}
+	if err == nil {
+		w.seen, err = w.passes(h)
+	}
+	if err == nil {
+		// Setting the mark reclaims, and could hide that the group was above it.
+		_, err = w.scan()
+	}
+	if err != nil || old == mark {
+		return err
+	}
+	if err := h.Write("memory.high", mark); err != nil {
+		return err
+	}
+	w.onStop(func() {
+		// Nobody is left to tell of a failure, and the usual one is that it is gone.
+		_ = w.node.Do(func(h *cgfs.Handle) error {
+			if now, err := h.Read("memory.high"); now != mark {
+				return err
+			}
+			return h.Write("memory.high", old)
+		})
+	})
+	return nil
+}
+
+func (w *highWatch) scan() (time.Duration, error) {
+	return 0, w.node.Do(func(h *cgfs.Handle) error {
+		passes, err := w.passes(h)
+		if err != nil {
+			return err
+		}
+		text, err := h.Read(w.usageFile)
+		if err != nil {
+			return err
+		}
+		usage, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return err
+		}
+		above, fresh := usage >= w.mark, passes-w.seen
+		passed := fresh > 0 || above && !w.above
+		if !h.V2() {
+			// v1 also notifies on the way down. So one notification is a fall if we
+			// were above, and two are a rise and a fall that we were too slow for.
+			passed = above && !w.above || fresh > 1
+		}
+		if passed {
+			w.pending = Warning{Usage: usage, Time: time.Now()}
+		}
+		w.seen, w.above = passes, above
+		return nil
+	})
+}
+
+func (w *highWatch) take(next *Warning) bool {
+	if !w.pending.Time.IsZero() {
+		*next, w.pending = w.pending, Warning{}
+	}
+	return !next.Time.IsZero()
+}
