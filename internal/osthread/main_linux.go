@@ -1,0 +1,5 @@
+package osthread
+
+import "syscall"
+
+func onMainThread() bool { return syscall.Gettid() == syscall.Getpid() }
