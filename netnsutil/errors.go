@@ -1,0 +1,31 @@
+package netnsutil
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/corral/corral/netnsutil/internal/nsys"
+)
+
+var (
+	// ErrNotNamespace means that a path exists but is no network namespace.
+	ErrNotNamespace = nsys.ErrNotNamespace
+	// ErrNotOwned means that a name is held by another owner or tool.
+	ErrNotOwned = errors.New("not this owner's")
+)
+
+// opError names the operation and its object, and says how to get permission.
+func opError(op, object string, err error) error {
+	if err == nil {
+		return nil
+	}
+	hint := ""
+	if errors.Is(err, fs.ErrPermission) {
+		hint = " (run as root, or in a user and mount namespace with a writable directory;" +
+			" CAP_SYS_ADMIN and CAP_NET_ADMIN are needed)"
+	}
+	return fmt.Errorf("netnsutil: %s %.300q: %w%s", op, object, err, hint)
+}
+
+func invalid(reason string) error { return fmt.Errorf("%w: %s", fs.ErrInvalid, reason) }

@@ -1,0 +1,82 @@
+package netnsutil_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"net"
+	"net/http"
+	"regexp"
+	"time"
+
+	"github.com/corral/corral/netnsutil"
+)
+
+// Make a namespace, look around inside it, and delete it. This needs root.
+func Example() {
+	ctx := context.Background()
+	store, err := netnsutil.NewStore("my-driver")
+	if err != nil {
+		log.Fatal(err)
+	}
+	path, err := store.Create(ctx, "task-1")
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = netnsutil.Do(path, func() error {
+		links, err := net.Interfaces()
+		for _, link := range links {
+			fmt.Println(link.Name, link.Flags)
+		}
+		return err
+	})
+	if err := errors.Join(err, store.Delete(ctx, "task-1")); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleStore_Path() {
+	store, err := netnsutil.NewStore("my-driver")
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = store.Path("../etc")
+	fmt.Println(errors.Is(err, fs.ErrInvalid))
+	// Output: true
+}
+
+// At start-up, remove what leaked while the driver was down, including the
+// namespaces that its earlier versions named after UUIDs.
+func ExampleStore_Reconcile() {
+	uuid := regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	store, err := netnsutil.NewStore("my-driver", netnsutil.WithAdoption(uuid.MatchString))
+	if err != nil {
+		log.Fatal(err)
+	}
+	wanted := func(context.Context) ([]string, error) {
+		return []string{"task-1"}, nil // from the driver's own state
+	}
+	report, err := store.Reconcile(context.Background(), wanted,
+		netnsutil.TearDown(func(_ context.Context, name, path string) error {
+			fmt.Println("CNI DEL", name, path)
+			return nil
+		}))
+	fmt.Println("removed", report.Removed, "in use", report.InUse, "error", err)
+}
+
+// Check the health of a task that listens only on its own loopback.
+func ExampleDial() {
+	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			return netnsutil.Dial(ctx, "/run/netns/task-1", network, address)
+		},
+	}}
+	response, err := client.Get("http://127.0.0.1:8080/health")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer response.Body.Close()
+	fmt.Println(response.Status)
+}

@@ -1,0 +1,186 @@
+package nsys
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Each request opens its socket in the calling thread's namespace. Package nl
+// is used directly because it adds half as much to a binary as package netlink.
+
+const loopbackIndex = 1
+
+type link struct {
+	index      int32
+	name, kind string
+}
+
+// physical reports whether the kernel would return the link, not destroy it,
+// when its namespace ends. Few hardware drivers name a kind.
+func (l link) physical() bool {
+	return l.kind == "" || l.kind == "can" || l.kind == "dsa" || l.kind == "ipoib"
+}
+
+func (n *namespace) FreeLinks(ctx context.Context) error {
+	// The kernel can take for ever to release a device, and cannot be
+	// interrupted. So the work has descriptors of its own, and can be left behind.
+	fd, err := unix.FcntlInt(uintptr(n.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("dup", err)
+	}
+	home, err := unix.FcntlInt(uintptr(n.session.home), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		closeFD(fd)
+		return os.NewSyscallError("dup", err)
+	}
+	done := make(chan error, 1)
+	go func() {
+		err := inside(fd, func() error { return freeLinks(ctx, home, link.physical) })
+		closeFD(fd)
+		closeFD(home)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("free links: %w", ctx.Err())
+	}
+}
+
+func freeLinks(ctx context.Context, home int, physical func(link) bool) error {
+	links, err := listLinks(ctx)
+	if err != nil {
+		return fmt.Errorf("list links: %w", err)
+	}
+	// Virtual links go first, so that a card comes back with nothing stacked on it.
+	for _, l := range links {
+		if !physical(l) {
+			if err := l.delete(ctx); err != nil {
+				return fmt.Errorf("delete link %s: %w", l.name, err)
+			}
+		}
+	}
+	for _, l := range links {
+		if physical(l) {
+			if err := l.handBack(ctx, home); err != nil {
+				return fmt.Errorf("hand back link %s: %w", l.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (l link) delete(ctx context.Context) error {
+	err := l.request(ctx, unix.RTM_DELLINK)
+	// ENODEV: it went with its peer or parent. EOPNOTSUPP: it is part of the namespace.
+	if isAny(err, unix.ENODEV, unix.EOPNOTSUPP) {
+		return nil
+	}
+	return err
+}
+
+// handBack moves l to home. If its name is taken there, it gets the one that
+// the kernel would have chosen.
+func (l link) handBack(ctx context.Context, home int) (err error) {
+	for _, name := range []string{l.name, fmt.Sprintf("dev%d", l.index), "dev%d"} {
+		err = l.request(ctx, unix.RTM_SETLINK,
+			nl.NewRtAttr(unix.IFLA_NET_NS_FD, nl.Uint32Attr(uint32(home))),
+			nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
+		if !errors.Is(err, unix.EEXIST) {
+			break
+		}
+	}
+	// EINVAL: it cannot move alone, as with wireless. EPERM: home belongs to an
+	// outer user namespace. Only the namespace's end brings such a device back.
+	if isAny(err, unix.ENODEV, unix.EINVAL, unix.EPERM) {
+		return nil
+	}
+	return err
+}
+
+func (l link) request(ctx context.Context, op int, attrs ...*nl.RtAttr) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	msg := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	msg.Index = l.index
+	req := nl.NewNetlinkRequest(op, unix.NLM_F_ACK)
+	req.AddData(msg)
+	for _, attr := range attrs {
+		req.AddData(attr)
+	}
+	_, err := req.Execute(unix.NETLINK_ROUTE, 0)
+	return err
+}
+
+// LoopbackUp brings up loopback in the calling thread's namespace.
+func LoopbackUp() error {
+	msg := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	msg.Index, msg.Flags, msg.Change = loopbackIndex, unix.IFF_UP, unix.IFF_UP
+	req := nl.NewNetlinkRequest(unix.RTM_SETLINK, unix.NLM_F_ACK)
+	req.AddData(msg)
+	if _, err := req.Execute(unix.NETLINK_ROUTE, 0); err != nil {
+		return fmt.Errorf("set loopback up: %w", err)
+	}
+	return nil
+}
+
+// listLinks returns every link but loopback.
+func listLinks(ctx context.Context) ([]link, error) {
+	for ctx.Err() == nil {
+		req := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
+		req.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
+		msgs, err := req.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+		if errors.Is(err, nl.ErrDumpInterrupted) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		var links []link
+		for _, msg := range msgs {
+			l, err := parseLink(msg)
+			if err != nil {
+				return nil, err
+			}
+			if l.index != loopbackIndex {
+				links = append(links, l)
+			}
+		}
+		return links, nil
+	}
+	return nil, ctx.Err()
+}
+
+func parseLink(msg []byte) (link, error) {
+	if len(msg) < unix.SizeofIfInfomsg {
+		return link{}, errors.New("short netlink message")
+	}
+	l := link{index: nl.DeserializeIfInfomsg(msg).Index}
+	attrs, err := nl.ParseRouteAttr(msg[unix.SizeofIfInfomsg:])
+	if err != nil {
+		return link{}, err
+	}
+	for _, attr := range attrs {
+		switch attr.Attr.Type & nl.NLA_TYPE_MASK {
+		case unix.IFLA_IFNAME:
+			l.name = unix.ByteSliceToString(attr.Value)
+		case unix.IFLA_LINKINFO:
+			infos, err := nl.ParseRouteAttr(attr.Value)
+			if err != nil {
+				return link{}, err
+			}
+			for _, info := range infos {
+				if info.Attr.Type == unix.IFLA_INFO_KIND {
+					l.kind = unix.ByteSliceToString(info.Value)
+				}
+			}
+		}
+	}
+	return l, nil
+}

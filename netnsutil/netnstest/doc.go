@@ -1,0 +1,14 @@
+// Package netnstest tests code that uses netnsutil, without root.
+//
+// [New] returns a fake host behind the real [netnsutil.Store]. It works on any
+// system and in parallel tests, and lets a test age namespaces, put processes in
+// them and make operations fail. It suits tests of what a driver creates,
+// deletes and reconciles.
+//
+// Nothing can enter a fake namespace: its path is an empty file, which
+// [netnsutil.Do] and procs.Start refuse. A test that starts a task in a
+// namespace, dials into one or adds links calls [Sandbox] instead, and gets the
+// real kernel with a /run/netns and a network of its own. That needs Linux, and
+// for a plain user permission to make user namespaces; otherwise the test is
+// skipped with the reason.
+package netnstest

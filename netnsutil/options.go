@@ -1,0 +1,88 @@
+package netnsutil
+
+import (
+	"context"
+	"time"
+
+	"github.com/corral/corral/netnsutil/internal/nsys"
+)
+
+// An Option changes how [NewStore] sets up a Store.
+type Option func(*config)
+
+type config = nsys.Config
+
+// WithDir keeps the names in dir instead of /run/netns. The directory is made
+// when first needed and becomes a shared mount, which stays. Put nothing else
+// in it.
+func WithDir(dir string) Option { return func(c *config) { c.Dir = dir } }
+
+// WithRecordDir keeps the ownership records in dir instead of beside the names,
+// in their directory's path plus ".owners". Use it where that place cannot be
+// written or does not last, as in a container that mounts only the host's
+// /run/netns. All Stores with the same names need the same records.
+func WithRecordDir(dir string) Option { return func(c *config) { c.RecordDir = dir } }
+
+// WithAdoption makes the Store treat a namespace as its own if no owner has a
+// record of it and match accepts its name. It is for namespaces that a driver
+// made before it used this package. match may be called concurrently.
+//
+// An adopted name may be a mere alias of a live container's namespace. So its
+// processes are never killed, and while it has processes or another name, it
+// keeps its links.
+func WithAdoption(match func(name string) bool) Option { return func(c *config) { c.Adopt = match } }
+
+// A ReconcileOption changes what [Store.Reconcile] does.
+type ReconcileOption func(*policy)
+
+type policy struct {
+	grace    time.Duration
+	workers  int
+	dryRun   bool
+	kill     bool
+	tearDown func(ctx context.Context, name, path string) error
+}
+
+// Grace spares namespaces that were created or ensured less than d before the
+// pass began. It has to cover the time from [Store.Create] until wanted lists
+// the name. The default is one minute; d must not be negative.
+func Grace(d time.Duration) ReconcileOption { return func(p *policy) { p.grace = d } }
+
+// DryRun reports what a pass would do, but changes nothing and calls no hook.
+func DryRun() ReconcileOption { return func(p *policy) { p.dryRun = true } }
+
+// KillProcs sends SIGKILL to the processes in an unwanted namespace and then
+// removes it. The namespace is still left as in use if it was adopted, or holds
+// the caller, PID 1, or a mere thread of a process that lives elsewhere.
+func KillProcs() ReconcileOption { return func(p *policy) { p.kill = true } }
+
+// TearDown calls hook, for example to run CNI DEL, before a namespace loses its
+// links and name. If hook fails, the namespace stays for the next pass. path is
+// empty if only the record is left, as after "ip netns delete".
+//
+// hook is called concurrently for different names, and may be called again for
+// one after a failure or crash. The name is locked meanwhile, so hook must not
+// create, ensure or delete it.
+func TearDown(hook func(ctx context.Context, name, path string) error) ReconcileOption {
+	return func(p *policy) { p.tearDown = hook }
+}
+
+// Concurrency sets how many namespaces are handled at once, from 1 to 1024.
+// The default is 64: deleting a link is mostly waiting for the kernel.
+func Concurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
+
+func newPolicy(opts []ReconcileOption) (policy, error) {
+	p := policy{grace: time.Minute, workers: 64}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&p)
+		}
+	}
+	switch {
+	case p.grace < 0:
+		return p, invalid("negative grace period")
+	case p.workers < 1 || p.workers > 1024:
+		return p, invalid("concurrency must be from 1 to 1024")
+	}
+	return p, nil
+}
