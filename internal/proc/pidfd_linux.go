@@ -153,6 +153,12 @@ func (f *FD) Exited() (exited bool) {
 	return exited
 }
 
+// Running is the opposite of Exited, but is also false once f is closed.
+func (f *FD) Running() (running bool) {
+	_ = f.conn.Control(func(fd uintptr) { running = !readable(fd) })
+	return running
+}
+
 func readable(fd uintptr) bool {
 	for {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)

@@ -29,6 +29,9 @@ type ID struct {
 	Inode uint64 `json:"pidfd_inode,omitempty"`
 }
 
+// SinceBoot returns when the process started.
+func (id ID) SinceBoot() time.Duration { return time.Duration(id.Start) * tick }
+
 // Stat is what the library uses of /proc/PID/stat.
 type Stat struct {
 	PID, Parent, Session int
@@ -42,7 +45,8 @@ type Stat struct {
 }
 
 const (
-	flagForkNoExec   = 0x40
+	flagExiting      = 0x4
+	flagSignaled     = 0x400
 	flagKernelThread = 0x200000
 
 	tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs Linux
@@ -52,8 +56,11 @@ const (
 // other threads shows as a zombie, although the process lives.
 func (s Stat) Alive() bool { return s.State != 'Z' && s.State != 'X' || s.Threads > 1 }
 
-// Execed reports whether the process has called exec since it was forked.
-func (s Stat) Execed() bool { return s.Flags&flagForkNoExec == 0 }
+// Exiting reports whether the leading thread has ended or is ending.
+func (s Stat) Exiting() bool { return s.Flags&flagExiting != 0 }
+
+// Killed reports whether the process is ending because of a signal.
+func (s Stat) Killed() bool { return s.Flags&flagSignaled != 0 }
 
 // Kernel reports whether this is a kernel thread.
 func (s Stat) Kernel() bool { return s.Flags&flagKernelThread != 0 }

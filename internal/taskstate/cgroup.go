@@ -1,0 +1,61 @@
+package taskstate
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// The extended attributes of a cgroup.
+const (
+	// OwnerAttr is the ID of the task that has the cgroup to itself, or Shared.
+	// A restart often gets the same cgroup; this tells the old task's holder.
+	OwnerAttr = "task"
+	Shared    = "shared"
+
+	// killedAttr lists the latest tasks that were sent SIGKILL on purpose after
+	// an OOM kill. Whoever sees the exit may not be who sent the signal.
+	killedAttr = "killed"
+	maxKilled  = 16
+)
+
+// CountOOMKills returns the cgroup's count, or Unknown.
+func CountOOMKills(cg *cgfs.Group) int64 {
+	n, err := cg.OOMKills()
+	if err != nil {
+		return Unknown
+	}
+	return int64(n)
+}
+
+// OOMKills returns the kills in cg, which may be nil, since the task started.
+func (t *Task) OOMKills(cg *cgfs.Group) int {
+	if cg == nil || t.Cgroup == nil || t.Cgroup.OOMKills == Unknown {
+		return Unknown
+	}
+	// On v1 the count falls when a child cgroup is removed.
+	return int(max(CountOOMKills(cg)-t.Cgroup.OOMKills, Unknown))
+}
+
+// Judge fills in what cg, which may be nil, knows about the task's end.
+func (t *Task) Judge(cg *cgfs.Group, e *Exit) {
+	if e.OOMKills = t.OOMKills(cg); e.OOMKills > 0 {
+		e.Killed = slices.Contains(killed(cg), t.ID)
+	}
+}
+
+// MarkKilled notes that the task id is about to be killed on purpose.
+func MarkKilled(cg *cgfs.Group, id string) error {
+	ids := killed(cg)
+	if slices.Contains(ids, id) {
+		return nil
+	}
+	ids = append(ids[max(0, len(ids)+1-maxKilled):], id)
+	return cg.SetAttr(killedAttr, strings.Join(ids, " "))
+}
+
+func killed(cg *cgfs.Group) []string {
+	list, _ := cg.Attr(killedAttr) // what cannot be read was not written either
+	return strings.Fields(list)
+}

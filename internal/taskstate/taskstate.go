@@ -1,0 +1,164 @@
+// Package taskstate defines what is stored about a task, in its handle and in
+// its state directory, and how a task is tied to its cgroup. The caller and the
+// supervisor share it, and may be different versions of the program.
+package taskstate
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/sandbox"
+)
+
+const (
+	// Version changes when an older reader could no longer ignore what is new.
+	Version = 1
+
+	// MaxSize bounds a record. The largest sandbox policy takes about 4 MiB.
+	MaxSize = 32 << 20
+
+	// Unknown stands for an exit code or a count that cannot be known.
+	Unknown = -1
+)
+
+// ErrFormat is a record that is damaged, or from a later version.
+var ErrFormat = errors.New("unreadable task record")
+
+// Task is a handle, and the content of task.json.
+type Task struct {
+	Version    int         `json:"version"`
+	ID         string      `json:"id"` // random; a restart gets another
+	Process    proc.ID     `json:"process"`
+	Started    time.Time   `json:"started,omitzero"`
+	Cgroup     *Cgroup     `json:"cgroup,omitempty"`
+	Supervisor *Supervisor `json:"supervisor,omitempty"`
+	Setting    *Setting    `json:"setting,omitempty"` // nil if adopted
+}
+
+// Cgroup is where a task runs.
+type Cgroup struct {
+	Ref       cgfs.Ref `json:"ref"`
+	Exclusive bool     `json:"exclusive"` // it had the cgroup to itself at the start
+	OOMKills  int64    `json:"oom_kills"` // the count at the start, or Unknown
+}
+
+// Supervisor is the parent of a task that has a state directory.
+type Supervisor struct {
+	Process  proc.ID `json:"process"`
+	StateDir string  `json:"state_dir"`
+	EnvFD    int     `json:"env_fd"` // its descriptor of the task's environment
+}
+
+// Setting is what a second command has in common with its task.
+type Setting struct {
+	Dir         string          `json:"dir,omitempty"`
+	NetNS       string          `json:"netns,omitempty"`
+	OOMScoreAdj *int            `json:"oom_score_adj,omitempty"`
+	User        *User           `json:"user,omitempty"`
+	Rlimits     []Rlimit        `json:"rlimits,omitempty"`
+	Sandbox     *sandbox.Policy `json:"sandbox,omitempty"`
+}
+
+// User is a set of credentials.
+type User struct {
+	UID    uint32   `json:"uid"`
+	GID    uint32   `json:"gid"`
+	Groups []uint32 `json:"groups,omitempty"`
+}
+
+// Rlimit is a resource limit. Its numbers are stored as strings, since many
+// JSON readers would round the one that means no limit.
+type Rlimit struct {
+	Resource string `json:"resource"`
+	Soft     uint64 `json:"soft,string"`
+	Hard     uint64 `json:"hard,string"`
+}
+
+// Exit is the content of exit.json.
+type Exit struct {
+	Version  int       `json:"version"`
+	ID       string    `json:"id"`
+	Code     int       `json:"code"`
+	Signal   int       `json:"signal"`
+	Ended    time.Time `json:"ended"`
+	OOMKills int       `json:"oom_kills"`
+	Killed   bool      `json:"killed"` // on purpose; noted only if OOMKills > 0
+}
+
+// UnknownExit describes a task that has just ended, nobody knows how.
+func (t *Task) UnknownExit() Exit {
+	return Exit{Version: Version, ID: t.ID, Code: Unknown, OOMKills: Unknown, Ended: time.Now().UTC()}
+}
+
+// SetStatus fills in the code and the signal.
+func (e *Exit) SetStatus(status syscall.WaitStatus) {
+	e.Code, e.Signal = status.ExitStatus(), 0
+	if status.Signaled() {
+		e.Signal = int(status.Signal())
+		e.Code = 128 + e.Signal
+	}
+}
+
+// ParseTask decodes and checks a handle.
+func ParseTask(data []byte) (*Task, error) {
+	t := new(Task)
+	if err := decode(data, t); err != nil {
+		return nil, err
+	}
+	whole := func(id proc.ID) bool { return id.Boot != "" && id.PID > 1 }
+	if s := t.Supervisor; t.ID == "" || !whole(t.Process) || s != nil && (!whole(s.Process) || s.StateDir == "") {
+		return nil, fmt.Errorf("%w: it names no task", ErrFormat)
+	}
+	return t, nil
+}
+
+// ParseExit decodes and checks an exit record.
+func ParseExit(data []byte) (Exit, error) {
+	e := Exit{Code: Unknown, OOMKills: Unknown} // a missing field is not a success
+	if err := decode(data, &e); err != nil {
+		return Exit{}, err
+	}
+	if e.ID == "" || e.Code < Unknown || e.Code > 255 || e.OOMKills < Unknown {
+		return Exit{}, fmt.Errorf("%w: it describes no exit", ErrFormat)
+	}
+	return e, nil
+}
+
+// decode reads the version first: a later one may give any field another type.
+func decode(data []byte, into any) error {
+	if len(data) > MaxSize {
+		return fmt.Errorf("%w: larger than %d bytes", ErrFormat, MaxSize)
+	}
+	var head struct{ Version int }
+	err := json.Unmarshal(data, &head)
+	switch {
+	case err != nil:
+	case head.Version > Version:
+		err = fmt.Errorf("version %d is newer than this program, which reads up to %d", head.Version, Version)
+	case head.Version < 1:
+		err = errors.New("no version")
+	default:
+		err = json.Unmarshal(data, into)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrFormat, err)
+	}
+	return nil
+}
+
+// CopyPolicy checks a policy, and returns a copy that shares nothing with it.
+func CopyPolicy(p *sandbox.Policy) (copied *sandbox.Policy, err error) {
+	if err := p.Validate(); p == nil || err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(p)
+	if err == nil {
+		err = json.Unmarshal(data, &copied)
+	}
+	return copied, err
+}

@@ -1,0 +1,10 @@
+//go:build linux && amd64 && gc
+
+package vfork
+
+// Supported reports whether [Clone] is written for this platform.
+const Supported = true
+
+func clone(args *Args, calls *Call, progress *Progress) int
+
+func fileLimit() (soft, hard uint64)

@@ -1,0 +1,10 @@
+//go:build !(linux && amd64 && gc)
+
+package vfork
+
+// Supported reports whether [Clone] is written for this platform.
+const Supported = false
+
+func clone(*Args, *Call, *Progress) int { return -38 } // ENOSYS
+
+func fileLimit() (soft, hard uint64) { return 0, 0 }

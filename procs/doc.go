@@ -1,0 +1,53 @@
+// Package procs starts, waits for, stops and finds again the processes of a
+// task, so that none is leaked, lost or mistaken for another.
+//
+// [Start] runs a program that is in its cgroup and network namespace, and has
+// its user, limits and OOM score, from its first instruction. If it fails,
+// nothing stays behind. The [Task] can be waited for by any number of
+// goroutines without a thread each, and [Task.Stop] ends all its processes.
+// Signals go through pidfds, so they never reach a later holder of a PID.
+//
+// # Surviving a restart
+//
+// With [Spec.StateDir] a small supervisor is the task's parent. It reaps
+// orphans and records the exit, whatever becomes of the caller. A later process
+// gets the task back with [Attach] from its [Handle], or with [Recover] from
+// the directory alone. [List] and [Destroy] clean up, and [Adopt] takes on
+// processes that were started some other way.
+//
+// # The helper
+//
+// Go cannot run code between fork and exec. On amd64, a task that needs no more
+// than a cgroup v2 group, a network namespace and a directory is cloned
+// straight into place. Any other goes through a helper, which is the caller's
+// own binary, run again; so is the supervisor. It takes over in an init
+// function, so main needs no change, but the init functions of other packages
+// may run first. They see an environment that is neither the caller's nor the
+// task's, and their output is discarded. If they are slow or have side effects,
+// or the binary is setuid or has file capabilities, build
+//
+//	package main
+//
+//	import _ "github.com/corral/corral/procs"
+//
+//	func main() {}
+//
+// and name it in [Spec.Helper].
+//
+// # Privilege and kernel
+//
+// It needs Linux 5.4 and /proc, and no privilege of its own: a cgroup must be
+// writable, a network namespace takes CAP_SYS_ADMIN, another user CAP_SETUID
+// and CAP_SETGID, and a lower OOM score or a higher hard limit
+// CAP_SYS_RESOURCE. A user together with a v2 cgroup needs Linux 5.16. [Probe]
+// says what this host allows. Elsewhere the errors match
+// [errors.ErrUnsupported].
+//
+// # What it does not promise
+//
+// It never creates or removes a cgroup or a namespace. A task with the right to
+// leave its cgroup can do so. Without a cgroup of its own or a supervisor, a
+// task can lose a daemon: see [Containment]. A handle is good only in the PID
+// and time namespaces where it was made, and must be stored where tasks cannot
+// write, since it names what to kill.
+package procs

@@ -1,0 +1,66 @@
+package procs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/corral/corral/internal/helper"
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/internal/taskstate"
+)
+
+var (
+	// ErrGone means that a task or process has ended, or that its PID now
+	// belongs to another. It also matches [os.ErrProcessDone].
+	ErrGone = proc.ErrGone
+
+	// ErrOccupied means that the cgroup holds processes, or that the state
+	// directory belongs to a task that still has some. See [Occupancy].
+	ErrOccupied = errors.New("occupied")
+
+	// ErrBadHandle means that a handle or a state file is empty, damaged, or
+	// from a later version of this package.
+	ErrBadHandle = taskstate.ErrFormat
+)
+
+// StepExec is the [StartError.Step] of finding and executing the program. The
+// error matches [fs.ErrNotExist] if it, or its interpreter, is missing.
+const StepExec = helper.StepExec
+
+// A StartError is every error of [Start] and [Task.Exec] on Linux.
+type StartError struct {
+	Program string
+	Step    string // what failed: StepExec, or a phrase for people
+	Err     error  // the cause, and whatever else failed in the rollback
+}
+
+// Error names the program, the step and the cause.
+func (e *StartError) Error() string {
+	if e == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("procs: start %.256q: %s: %v", e.Program, e.Step, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *StartError) Unwrap() error {
+	if e == nil {
+		return nil
+	}
+	return e.Err
+}
+
+var errNoTask = invalid("no task")
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), fs.ErrInvalid)
+}
+
+// wrap names an operation and its object in err, if that is not nil.
+func wrap(op string, object any, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("procs: %s %v: %w", op, object, err)
+}

@@ -1,0 +1,132 @@
+package procs
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/taskstate"
+)
+
+// A Handle names a task for another process, or a later run of this one. It is
+// a versioned value that round-trips through encoding/json, and through any
+// codec that uses MarshalBinary. It holds neither arguments nor environment.
+type Handle struct {
+	_      [0]func()       // two decoded copies would differ under ==
+	record *taskstate.Task // never changed
+}
+
+// Process returns the identity of the task's main process.
+func (h Handle) Process() Process {
+	if h.record == nil {
+		return Process{}
+	}
+	return publicID(h.record.Process)
+}
+
+// Equal reports whether two handles name the same task.
+func (h Handle) Equal(other Handle) bool {
+	return h.Process() == other.Process() && (h.record == nil || h.record.ID == other.record.ID)
+}
+
+// MarshalJSON encodes the handle; the zero Handle is null.
+func (h Handle) MarshalJSON() ([]byte, error) { return json.Marshal(h.record) }
+
+// UnmarshalJSON decodes a handle, or fails with [ErrBadHandle].
+func (h *Handle) UnmarshalJSON(data []byte) error {
+	if h == nil {
+		return wrap("decode", "handle", invalid("nil pointer"))
+	}
+	if string(data) == "null" {
+		*h = Handle{}
+		return nil
+	}
+	record, err := taskstate.ParseTask(data)
+	if err == nil {
+		h.record = record
+	}
+	return wrap("decode", "handle", err)
+}
+
+// MarshalBinary is MarshalJSON.
+func (h Handle) MarshalBinary() ([]byte, error) { return h.MarshalJSON() }
+
+// UnmarshalBinary is UnmarshalJSON.
+func (h *Handle) UnmarshalBinary(data []byte) error { return h.UnmarshalJSON(data) }
+
+// An AttachOption changes what [Attach] and [Recover] do.
+type AttachOption func(*attachOptions)
+
+type attachOptions struct{ helper string }
+
+// WithHelper names the dedicated helper binary for [Task.Exec], as Spec.Helper does.
+func WithHelper(path string) AttachOption { return func(o *attachOptions) { o.helper = path } }
+
+func newAttachOptions(opts []AttachOption) (o attachOptions) {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	return o
+}
+
+// Attach gets a task back, in any process and any number of times. It sends no
+// signal. If the main process has ended, Wait returns at once: with the exit
+// that a supervisor recorded, even before a reboot, or else with -1. If there
+// is neither a record nor any process left to stop, the error is [ErrGone].
+func Attach(ctx context.Context, h Handle, opts ...AttachOption) (*Task, error) {
+	if h.record == nil {
+		return nil, wrap("attach to", "the zero handle", ErrBadHandle)
+	}
+	t, err := attach(ctx, h.record, newAttachOptions(opts))
+	return t, (&Task{record: h.record}).wrap("attach to", err)
+}
+
+// Recover is Attach for a caller that has only the task's state directory, as
+// after dying in the middle of Start. It waits for a start that is under way.
+// The error matches [fs.ErrNotExist] if no task was started there.
+func Recover(ctx context.Context, stateDir string, opts ...AttachOption) (*Task, error) {
+	t, err := recoverTask(ctx, stateDir, newAttachOptions(opts))
+	return t, wrap("recover", stateDir, err)
+}
+
+// State describes a state directory.
+type State struct {
+	Dir     string
+	Handle  Handle
+	Running bool  // the main process lives
+	Exit    *Exit // nil unless one is recorded
+	Err     error // why it could not be read; fs.ErrNotExist if it holds no task
+}
+
+// List describes each directory in parent as a state directory, sorted by name.
+// It waits for starts that are under way. A missing parent has none.
+func List(ctx context.Context, parent string) ([]State, error) {
+	states, err := list(ctx, parent)
+	return states, wrap("list", parent, err)
+}
+
+// Destroy kills the task of a state directory, waits for its supervisor to end,
+// and removes the records, and the directory if nothing else is in it. It
+// returns nil if the directory is gone already. The cgroup stays.
+//
+// Records that cannot be read are an error and stay, as their task may be running.
+func Destroy(ctx context.Context, stateDir string) error {
+	return wrap("destroy", stateDir, destroy(ctx, stateDir))
+}
+
+// Adopt makes a task of processes that were started some other way, to be
+// waited for and stopped. It reaps nothing.
+//
+// With a nil group the task is p and its descendants. With a group it is all
+// that the group holds, and p, which must be among them, is the main process;
+// the zero Process picks the oldest. An empty group gives [ErrGone]. PID 1, the
+// caller and whatever holds either are refused.
+func Adopt(ctx context.Context, p Process, g *cgroupslib.Group) (*Task, error) {
+	t, err := adopt(ctx, p, g)
+	if g != nil {
+		return t, wrap("adopt cgroup", g, err)
+	}
+	return t, wrap("adopt process", p.PID, err)
+}

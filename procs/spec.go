@@ -1,0 +1,159 @@
+package procs
+
+import (
+	"context"
+	"io"
+	"math"
+	"os"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/procs/sandbox"
+)
+
+// Spec describes a task. Only Argv is required.
+//
+// Whatever it says, the task leads a session of its own, and starts with three
+// descriptors and no blocked or ignored signal.
+type Spec struct {
+	// Argv[0] is looked up in Env's PATH, or in the caller's if Env has none,
+	// unless it holds a slash. Relative entries of PATH are passed over.
+	Argv []string
+
+	// Env is all that the task gets: the caller's secrets never leak by
+	// default. Of two values for a name, the last wins. Argv and Env together
+	// may take 6 MiB, or less if the kernel says so.
+	Env []string
+
+	// Dir is the working directory; "" is the caller's.
+	Dir string
+
+	// Stdin, Stdout and Stderr are /dev/null if nil. An *os.File is handed to
+	// the task; see [OpenLog]. Anything else is copied through a pipe by the
+	// caller, and so is refused with StateDir.
+	//
+	// What was written before the main process ended has reached the writers
+	// when Wait returns. Later output of other processes follows until Close.
+	// A Read of Stdin that blocks is left behind when the task ends.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+
+	// Terminal, if not nil, gives the task a controlling terminal of this size,
+	// to which Stdin is copied and from which all output goes to Stdout. It
+	// hangs up when the caller dies, and so is refused with StateDir.
+	Terminal *TerminalSize
+
+	// Cgroup is where the task runs; nil is none. It is never removed.
+	Cgroup *cgroupslib.Group
+
+	// IfOccupied says what to do about processes that are in Cgroup already.
+	IfOccupied Occupancy
+
+	// NetNS is a network namespace's path; "" is the caller's.
+	NetNS string
+
+	// OOMScoreAdj is from -1000 to 1000. If nil the task inherits the caller's,
+	// except that a negative one becomes 0.
+	OOMScoreAdj *int
+
+	// User, Group and Groups are names or numbers. User "" is the caller's.
+	// Group "" is the user's own, or the same number for a user that the host
+	// does not list. Nil Groups are those that the host lists the user in. If
+	// all three are zero, nothing changes. Env does not get HOME or USER.
+	User, Group string
+	Groups      []string
+
+	// Rlimits replace those that the task would inherit.
+	Rlimits []Rlimit
+
+	// Sandbox, if not nil, confines the task.
+	Sandbox *sandbox.Policy
+
+	// DieWithCaller has the kernel kill the main process when the calling
+	// process, not merely a thread of it, ends. It does not reach the task's
+	// other processes, and lapses if the task changes its user or runs a
+	// privileged program. It is refused with StateDir.
+	DieWithCaller bool
+
+	// StateDir is this task's own directory. If set, a supervisor keeps the task
+	// and its exit status across restarts of the caller. It is made if need be,
+	// and refused if another user can write it. The records of an earlier task
+	// that has ended are replaced.
+	StateDir string
+
+	// SupervisorCgroup is where the supervisor runs, outside Cgroup; nil is the
+	// caller's. Restarting a service kills what is in the service's cgroup.
+	SupervisorCgroup *cgroupslib.Group
+
+	// Helper is the path of a dedicated helper binary; "" is the caller's own.
+	Helper string
+}
+
+// Occupancy is a way to deal with a cgroup that holds processes.
+type Occupancy int
+
+const (
+	// Refuse fails with [ErrOccupied].
+	Refuse Occupancy = iota
+
+	// Evict first kills them, and an earlier task that is still in StateDir.
+	// A start that fails after that does not bring them back.
+	Evict
+
+	// Share starts the task beside them, and beside any that come later. From
+	// then on Stop ends only a task's own tree, also for a task that had the
+	// cgroup to itself, and never thaws the cgroup.
+	Share
+)
+
+// TerminalSize is in characters. A zero stands for 24 rows or 80 columns.
+type TerminalSize struct{ Rows, Columns uint16 }
+
+// Rlimit is a resource limit, as in setrlimit(2).
+type Rlimit struct {
+	Resource   string // "nofile" or "RLIMIT_NOFILE", in any case
+	Soft, Hard uint64
+}
+
+// RlimitInfinity is no limit.
+const RlimitInfinity uint64 = math.MaxUint64
+
+// Start runs a task. The context bounds the start, not the task.
+//
+// It is all or nothing: after an error no process, descriptor or state file
+// stays. The rollback may take up to ten seconds beyond the context.
+func Start(ctx context.Context, spec Spec) (*Task, error) { return start(ctx, spec) }
+
+// Command is a second program to run beside a task. The fields are as in [Spec],
+// except that a nil Env and an empty Dir stand for the task's.
+type Command struct {
+	Argv           []string
+	Env            []string
+	Dir            string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Terminal       *TerminalSize
+	DieWithCaller  bool
+}
+
+// Exec runs a command in the cgroup and network namespace of a running task,
+// with its user, limits, OOM score and sandbox. Stopping the command leaves the
+// task alone, and stopping the task ends the command; if the task does not have
+// a cgroup to itself, only a Stop of this same Task value does.
+//
+// After [Attach], the task's environment comes from its supervisor's memory or,
+// without one, from the main process, which may have overwritten it. A task
+// from [Adopt] is refused, since its sandbox cannot be known.
+func (t *Task) Exec(ctx context.Context, cmd Command) (*Task, error) {
+	return t.exec(ctx, cmd)
+}
+
+// OpenLog opens a FIFO or a file for a task's output; a file is made if need be,
+// and appended to. A FIFO is opened for reading too, so that neither opening nor
+// writing fails for want of a reader: while there is none, output waits in the
+// FIFO, and the task waits once that is full. A symbolic link is refused.
+//
+// Close the file after Start.
+func OpenLog(path string) (*os.File, error) {
+	f, err := openLog(path)
+	return f, wrap("open log", path, err)
+}

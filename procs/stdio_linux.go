@@ -1,0 +1,296 @@
+package procs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"reflect"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/taskstate"
+)
+
+// writerPatience is how long a caller's Write may hold up letting go of a task.
+const writerPatience = time.Second
+
+var streamNames = [3]string{"Stdin", "Stdout", "Stderr"}
+
+// descriptors are those that a start needs only until the task has its copies.
+// All are above 2, so that putting one in its place overwrites no other.
+type descriptors []int
+
+func (d *descriptors) dup(fd int) (int, error) {
+	fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil {
+		return 0, os.NewSyscallError("dup", err)
+	}
+	*d = append(*d, fd)
+	return fd, nil
+}
+
+// keep takes over fd.
+func (d *descriptors) keep(fd int) (int, error) {
+	if fd > 2 {
+		*d = append(*d, fd)
+		return fd, nil
+	}
+	defer unix.Close(fd)
+	return d.dup(fd)
+}
+
+func (d *descriptors) open(path string, flags int) (int, error) {
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOCTTY, 0)
+	if err != nil {
+		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return d.keep(fd)
+}
+
+// copy also makes the file block, as os/exec does and programs expect.
+func (d *descriptors) copy(f *os.File) (fd int, err error) {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	f.Fd()
+	if raw.Control(func(from uintptr) { fd, err = d.dup(int(from)) }) != nil {
+		return 0, fmt.Errorf("%s: %w", f.Name(), fs.ErrClosed)
+	}
+	return fd, err
+}
+
+func (d *descriptors) close() {
+	for _, fd := range *d {
+		unix.Close(fd)
+	}
+	*d = nil
+}
+
+// streams are the caller's ends of a task's pipes or terminal. A nil value has none.
+type streams struct {
+	stdin    io.Reader
+	input    *os.File // where stdin is copied to
+	outputs  []*output
+	terminal *os.File // if set, it is also input and the one output
+	ended    chan struct{}
+}
+
+// isNull is true for io.Discard, and for nil even inside a pointer type.
+func isNull(stream any) bool {
+	v := reflect.ValueOf(stream)
+	return stream == nil || v.Kind() == reflect.Pointer && v.IsNil() || same(stream, io.Discard)
+}
+
+func same(a, b any) bool { return reflect.ValueOf(a).Comparable() && a == b }
+
+// open returns the task's ends.
+func (s *streams) open(fds *descriptors, spec *Spec, user *taskstate.User) (stdio [3]int, err error) {
+	if spec.Terminal != nil {
+		return s.openTerminal(fds, spec, user)
+	}
+	null := 0
+	for i, stream := range []any{spec.Stdin, spec.Stdout, spec.Stderr} {
+		file, isFile := stream.(*os.File)
+		switch {
+		case isNull(stream):
+			if null == 0 {
+				null, err = fds.open(os.DevNull, unix.O_RDWR)
+			}
+			stdio[i] = null
+		case isFile:
+			stdio[i], err = fds.copy(file)
+		case i == 0:
+			s.stdin = spec.Stdin
+			stdio[i], s.input, err = openPipe(fds, 0, user)
+		case i == 2 && same(spec.Stdout, spec.Stderr):
+			stdio[2] = stdio[1] // one pipe keeps the order, and the writer needs no lock
+		default:
+			if stdio[i], file, err = openPipe(fds, 1, user); err == nil {
+				s.outputs = append(s.outputs, newOutput(file, stream.(io.Writer)))
+			}
+		}
+		if err != nil {
+			return stdio, fmt.Errorf("%s: %w", streamNames[i], err)
+		}
+	}
+	return stdio, nil
+}
+
+// openPipe gives the task the end of a pipe with the given index.
+func openPipe(fds *descriptors, end int, user *taskstate.User) (int, *os.File, error) {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
+		return 0, nil, os.NewSyscallError("pipe2", err)
+	}
+	theirs, err := fds.keep(pipe[end])
+	if err != nil {
+		unix.Close(pipe[1-end])
+		return 0, nil, err
+	}
+	giveTo(user, theirs)
+	return theirs, pollable(pipe[1-end], "pipe"), nil
+}
+
+// giveTo lets the task's user reopen a stream as /dev/stdout, if the caller may.
+func giveTo(user *taskstate.User, fd int) {
+	if user != nil {
+		_ = unix.Fchown(fd, int(user.UID), -1) // the stream itself works either way
+	}
+}
+
+func pollable(fd int, name string) *os.File {
+	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
+	return os.NewFile(uintptr(fd), name)
+}
+
+func (s *streams) openTerminal(fds *descriptors, spec *Spec, user *taskstate.User) (stdio [3]int, err error) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	master, err := unix.Open("/dev/ptmx", flags, 0)
+	if err != nil {
+		return stdio, &fs.PathError{Op: "open", Path: "/dev/ptmx", Err: err}
+	}
+	s.terminal = pollable(master, "terminal")
+	if !isNull(spec.Stdin) {
+		s.stdin, s.input = spec.Stdin, s.terminal
+	}
+	to := spec.Stdout
+	if isNull(to) {
+		to = io.Discard
+	}
+	s.outputs = []*output{newOutput(s.terminal, to)}
+
+	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
+		return stdio, fmt.Errorf("unlock the terminal: %w", err)
+	}
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
+	if errno != 0 {
+		return stdio, fmt.Errorf("open the terminal: %w", errno)
+	}
+	tty, err := fds.keep(int(peer))
+	if err != nil {
+		return stdio, err
+	}
+	giveTo(user, tty)
+	return [3]int{tty, tty, tty}, s.resize(*spec.Terminal)
+}
+
+func (s *streams) resize(size TerminalSize) error {
+	if s == nil || s.terminal == nil {
+		return invalid("it has none")
+	}
+	window := unix.Winsize{Row: 24, Col: 80}
+	if size.Rows != 0 {
+		window.Row = size.Rows
+	}
+	if size.Columns != 0 {
+		window.Col = size.Columns
+	}
+	var err error
+	if s.outputs[0].raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &window) }) != nil {
+		return ErrGone
+	}
+	return err
+}
+
+func (t *Task) resize(size TerminalSize) error { return t.streams.resize(size) }
+
+// abandon closes the streams of a task that did not start.
+func (s *streams) abandon() {
+	if s.input != nil {
+		s.input.Close()
+	}
+	for _, o := range s.outputs {
+		o.from.Close()
+	}
+}
+
+func (s *streams) start() {
+	s.ended = make(chan struct{})
+	for _, o := range s.outputs {
+		go func() {
+			defer close(o.closed)
+			defer o.from.Close()
+			o.copy()
+			if s.terminal != nil {
+				<-s.ended // closing it would hang up on a task that merely closed its end
+			}
+		}()
+	}
+	if s.input != nil {
+		go s.feed()
+	}
+}
+
+// feed ends the task's input at the first error: a task need not read it all.
+func (s *streams) feed() {
+	_, err := io.Copy(struct{ io.Writer }{s.input}, s.stdin)
+	if s.terminal == nil {
+		s.input.Close()
+	} else if err == nil {
+		const endOfFile = "\x04\x04" // the first may only complete a line
+		_, _ = s.input.WriteString(endOfFile)
+	}
+}
+
+// finish is called once, when the main process has ended.
+func (s *streams) finish() error {
+	if s == nil {
+		return nil
+	}
+	close(s.ended)
+	if s.input != nil && s.terminal == nil {
+		s.input.Close()
+	}
+	var errs []error
+	for _, o := range s.outputs {
+		errs = append(errs, o.flush())
+	}
+	return cgfs.Join(errs...)
+}
+
+// flush returns once what has been written so far is copied, or ctx ends.
+func (s *streams) flush(ctx context.Context) {
+	if s == nil || len(s.outputs) == 0 {
+		return
+	}
+	flushed := make(chan struct{})
+	go func() {
+		defer close(flushed)
+		for _, o := range s.outputs {
+			_ = o.flush() // Wait reports it
+		}
+	}()
+	select {
+	case <-flushed:
+	case <-ctx.Done():
+	}
+}
+
+// detach stops the use of the caller's writers.
+func (s *streams) detach() {
+	if s == nil {
+		return
+	}
+	for _, o := range s.outputs {
+		o.detach()
+	}
+}
+
+func openLog(path string) (*os.File, error) {
+	const flags = unix.O_RDWR | unix.O_APPEND | unix.O_CREAT | unix.O_NOFOLLOW | unix.O_NOCTTY | unix.O_CLOEXEC
+	for {
+		fd, err := unix.Open(path, flags, 0o600)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, err
+		}
+	}
+}
