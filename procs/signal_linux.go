@@ -1,8 +1,12 @@
 package procs
 
 import (
+	"fmt"
 	"io/fs"
+	"os"
+	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -71,4 +75,30 @@ func signalNumber(s string) syscall.Signal {
 		return -1
 	}
 	return syscall.Signal(n)
+}
+
+// forwardable checks the signals that a caller named, or chooses some. The result
+// is never empty, which signal.Notify would take to mean all.
+func forwardable(named []os.Signal) ([]os.Signal, error) {
+	never := []syscall.Signal{unix.SIGURG, unix.SIGCHLD, unix.SIGKILL, unix.SIGSTOP, unix.SIGPROF, 32, 33, 34}
+	for _, s := range named {
+		if sig, _ := s.(syscall.Signal); sig < 1 || sig > sigRTMax() || slices.Contains(never, sig) {
+			return nil, fmt.Errorf("signal %q cannot be forwarded: %w", fmt.Sprint(s), fs.ErrInvalid)
+		}
+	}
+	if len(named) > 0 {
+		return named, nil
+	}
+
+	chosen := []os.Signal{
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1,
+		unix.SIGUSR2, unix.SIGALRM, unix.SIGCONT, unix.SIGWINCH, unix.SIGPWR,
+	}
+	for sig := sigRTMin + 1; sig <= sigRTMax(); sig++ {
+		chosen = append(chosen, sig)
+	}
+	if chosen = slices.DeleteFunc(chosen, signal.Ignored); len(chosen) == 0 {
+		return nil, fmt.Errorf("the caller ignores every signal: %w", fs.ErrInvalid)
+	}
+	return chosen, nil
 }
