@@ -1,0 +1,19 @@
+// Package cgrouptest gives a driver's tests cgroups: fake ones on any OS and for any
+// user, or real throwaway ones where the machine allows.
+//
+// [New] makes a fake v1 or v2 host behind the real cgroupslib types. It keeps the
+// kernel's rules (ranges, write order, EBUSY, missing controllers), and one suite of
+// tests holds it and real kernels to the same behaviour. A test can read what was
+// written, set usage, trigger an OOM kill and inject an errno. Packages cpuset and
+// oomscore work on it, and on Linux procs.Start and procs.Attach accept its groups.
+// Each fake is independent, so tests may run in parallel.
+//
+// # What a fake does not do
+//
+// It enforces nothing on a real process: limits are only recorded, and Freeze stops
+// nothing. It never reaches a real cgroup, and signals only processes that procs
+// started in it and those it has seen descend from them; an orphan that was adopted
+// before the fake looked is not a member. It lives in the test's memory, so a handle
+// that names one of its groups means nothing in another process, and a group's Dir
+// cannot be opened. Package cgroupslib/devices does not work on it.
+package cgrouptest

@@ -1,0 +1,267 @@
+package cgfake
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/proc"
+)
+
+// firstMadeUpPID is above every real PID, so no mistake can reach a real process.
+const firstMadeUpPID = 1 << 23
+
+// task is the caller, a made-up process, or a real one: a process that procs
+// started in a fake group, or one that was seen to descend from such.
+type task struct {
+	pid int
+	// order is by age.
+	order int
+	fd    *proc.FD
+	// in has the task's cgroup by the root of each hierarchy.
+	in map[*cgroup]*cgroup
+	// doomed is a kill that waits for a v1 thaw.
+	doomed bool
+}
+
+func (k *Kernel) addTask(pid int, fd *proc.FD, like *task) *task {
+	k.lastPID++
+	t := &task{pid: cmp.Or(pid, k.lastPID), order: k.lastPID, fd: fd, in: maps.Clone(like.in)}
+	k.tasks[t.pid] = t
+	if fd != nil {
+		k.waiters.Go(func() {
+			_ = fd.Wait(context.Background()) // Close ends it too
+			defer k.lock()()
+			k.exit(t)
+		})
+	}
+	return t
+}
+
+func (k *Kernel) exit(t *task) {
+	if k.tasks[t.pid] != t {
+		return
+	}
+	delete(k.tasks, t.pid)
+	if t.fd != nil {
+		t.fd.Close()
+	}
+	for _, c := range t.in {
+		for each := range c.lineage {
+			each.changed("cgroup.events")
+		}
+		if len(c.tasks(false)) == 0 { // its memory goes with the last process
+			u := c.usage
+			u.Anon, u.Swap = 0, 0
+			c.setUsage(u)
+		}
+	}
+}
+
+// refresh drops the real processes that have ended, and adds their new descendants.
+func (k *Kernel) refresh() {
+	var roots []proc.Stat
+	for _, t := range k.tasks {
+		if t.fd == nil {
+			continue
+		}
+		if stat, err := t.fd.ID().Stat(); t.fd.Exited() {
+			k.exit(t)
+		} else if err == nil {
+			roots = append(roots, stat)
+		}
+	}
+	if len(roots) == 0 || k.closed {
+		return
+	}
+	tree, _ := proc.Walk(roots)
+	for _, stat := range tree {
+		parent := k.tasks[stat.Parent]
+		if k.tasks[stat.PID] != nil || parent == nil || parent.fd == nil || !stat.Alive() {
+			continue
+		}
+		if fd, err := proc.Open(stat.ID()); err == nil {
+			k.addTask(stat.PID, fd, parent)
+		}
+	}
+}
+
+// tasks returns those in c, or in its subtree, oldest first.
+func (c *cgroup) tasks(subtree bool) []*task {
+	var found []*task
+	for _, t := range c.k.tasks {
+		if in := t.in[c.root]; in == c || subtree && in.within(c) {
+			found = append(found, t)
+		}
+	}
+	slices.SortFunc(found, func(a, b *task) int { return a.order - b.order })
+	return found
+}
+
+// members is tasks, after a look at the real processes.
+func (c *cgroup) members(subtree bool) []*task {
+	c.k.refresh()
+	return c.tasks(subtree)
+}
+
+func (c *cgroup) populated() bool { return len(c.members(true)) > 0 }
+
+func readProcs(c *cgroup) string {
+	var pids []string
+	for _, t := range c.members(false) {
+		pids = append(pids, strconv.Itoa(t.pid))
+	}
+	return strings.Join(pids, "\n")
+}
+
+func (c *cgroup) admits() error {
+	switch {
+	case c.k.V2 && c.parent != nil && c.enabled != 0:
+		return syscall.EBUSY
+	case !c.k.V2 && c.serves&cgfs.Cpuset != 0 && (c.values["cpuset.cpus"] == "" || c.values["cpuset.mems"] == ""):
+		return syscall.ENOSPC
+	}
+	return nil
+}
+
+// writeProcs is reached only through this module, which writes the ID of the
+// caller or of a process that it has just started.
+func writeProcs(c *cgroup, _, value string) error {
+	pid, err := strconv.Atoi(value)
+	if err != nil || pid < 0 {
+		return syscall.EINVAL
+	}
+	if err := c.admits(); err != nil {
+		return err
+	}
+	k := c.k
+	k.refresh()
+	t := k.tasks[cmp.Or(pid, os.Getpid())]
+	if t == nil {
+		id, err := proc.Identify(pid)
+		if err != nil || k.closed {
+			return nil //nolint:nilerr // the kernel too passes over a process that has ended
+		}
+		fd, err := proc.Open(id)
+		if err != nil {
+			return nil //nolint:nilerr // likewise
+		}
+		t = k.addTask(pid, fd, k.tasks[os.Getpid()])
+	}
+	t.in[c.root] = c
+	return nil
+}
+
+// AddProcess puts a made-up process in a group.
+func (k *Kernel) AddProcess(g *cgfs.Group) (pid int, err error) {
+	if _, err := g.Primary(); err != nil {
+		return 0, err
+	}
+	defer k.lock()()
+	like := &task{in: maps.Clone(k.tasks[os.Getpid()].in)}
+	for _, n := range g.Nodes() {
+		c, err := k.resolve(n)
+		if err == nil {
+			err = c.admits()
+		}
+		if err != nil {
+			return 0, err
+		}
+		like.in[c.root] = c
+	}
+	return k.addTask(0, nil, like).pid, nil
+}
+
+func (c *cgroup) frozen() bool {
+	return c != nil && (c.values["frozen"] == "1" || c.parent.frozen())
+}
+
+func readFreeze(c *cgroup) string { return pick(c.values["frozen"] == "1", "1", "0") }
+
+func writeFreezer(c *cgroup, _, value string) error {
+	switch value {
+	case pick(c.k.V2, "1", "FROZEN"):
+		c.values["frozen"] = "1"
+	case pick(c.k.V2, "0", "THAWED"):
+		c.values["frozen"] = "0"
+	default:
+		return syscall.EINVAL
+	}
+	for _, t := range c.members(true) {
+		if t.doomed {
+			c.k.signal(t, syscall.SIGKILL)
+		}
+	}
+	return nil
+}
+
+func writeKill(c *cgroup, _, value string) error {
+	if value != "1" {
+		return syscall.ERANGE
+	}
+	for _, t := range c.members(true) {
+		c.k.signal(t, syscall.SIGKILL)
+	}
+	return nil
+}
+
+// signal never reaches the caller. A made-up process ends at SIGKILL and SIGTERM.
+func (k *Kernel) signal(t *task, sig syscall.Signal) {
+	fatal := sig == syscall.SIGKILL || t.fd == nil && sig == syscall.SIGTERM
+	for _, c := range t.in {
+		if fatal && !k.V2 && c.frozen() {
+			t.doomed = true
+			return
+		}
+	}
+	if t.fd != nil {
+		_ = t.fd.Signal(sig) // it may have ended
+	} else if fatal && t.pid != os.Getpid() {
+		k.exit(t)
+	}
+}
+
+type pinned struct {
+	k *Kernel
+	t *task
+}
+
+// Pin implements cgfs.FS. It knows only the fake's own members.
+func (k *Kernel) Pin(pid int) (cgfs.Process, error) {
+	defer k.lock()()
+	if t := k.tasks[pid]; t != nil {
+		return pinned{k, t}, nil
+	}
+	return nil, syscall.ESRCH
+}
+
+func (p pinned) Signal(sig syscall.Signal) error {
+	defer p.k.lock()()
+	if p.k.tasks[p.t.pid] != p.t {
+		return syscall.ESRCH
+	}
+	p.k.signal(p.t, sig)
+	return nil
+}
+
+func (pinned) Close() {}
+
+// Close kills the real processes that are left, and waits for them to end.
+func (k *Kernel) Close() {
+	k.mu.Lock()
+	k.refresh()
+	k.closed = true
+	for _, t := range k.tasks {
+		if t.fd != nil && t.fd.Signal(syscall.SIGKILL) != nil {
+			k.exit(t)
+		}
+	}
+	k.mu.Unlock()
+	k.waiters.Wait()
+}
