@@ -235,7 +235,7 @@ func (f *Family) Kill(ctx context.Context) error {
 func (f *Family) stop(ctx context.Context) ([]Stat, error) {
 	const maxRounds = 100 // against members that continue one another
 	var stopped []Stat
-	seen := make(map[ID]bool)
+	seen, groups := make(map[ID]bool), make(map[int]bool)
 	for range maxRounds {
 		members, err := f.Scan()
 		if err != nil {
@@ -247,8 +247,13 @@ func (f *Family) stop(ctx context.Context) ([]Stat, error) {
 				seen[id] = true
 				stopped = append(stopped, s)
 				// A failure will show again, and be reported, with SIGKILL.
-				if err := id.Signal(unix.SIGSTOP); err == nil || errors.Is(err, ErrGone) {
+				err := id.Signal(unix.SIGSTOP)
+				if err == nil || errors.Is(err, ErrGone) {
 					fresh = append(fresh, s)
+				}
+				if err == nil && !groups[s.Group] {
+					groups[s.Group] = true
+					f.stopGroup(s)
 				}
 			}
 		}
@@ -258,6 +263,17 @@ func (f *Family) stop(ctx context.Context) ([]Stat, error) {
 		awaitStopped(ctx, fresh)
 	}
 	return stopped, nil
+}
+
+// stopGroup stops the process group of a member that has just been stopped, and
+// so keeps the number from reuse, if the whole session is the family's. No fork
+// slips past that, whereas a chain of short-lived orphans can outrun any scan.
+func (f *Family) stopGroup(member Stat) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.sessions[member.Session] && member.Group > 1 {
+		_ = unix.Kill(-member.Group, unix.SIGSTOP) // the scans go on regardless
+	}
 }
 
 // awaitStopped gives forks that were under way the time to finish, so that the

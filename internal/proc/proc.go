@@ -34,14 +34,15 @@ func (id ID) SinceBoot() time.Duration { return time.Duration(id.Start) * tick }
 
 // Stat is what the library uses of /proc/PID/stat.
 type Stat struct {
-	PID, Parent, Session int
-	Name                 string
-	State                byte // as ps shows it: R, S, D, T, t, Z, X...
-	Flags                uint32
-	User, System         time.Duration
-	Threads              int
-	Start                uint64 // clock ticks since boot
-	RSS                  int64  // bytes
+	PID, Parent    int
+	Group, Session int
+	Name           string
+	State          byte // as ps shows it: R, S, D, T, t, Z, X...
+	Flags          uint32
+	User, System   time.Duration
+	Threads        int
+	Start          uint64 // clock ticks since boot
+	RSS            int64  // bytes
 }
 
 const (
@@ -102,7 +103,7 @@ func ParseStat(data []byte) (Stat, error) {
 		RSS:     int64(number(24, 44)) * int64(os.Getpagesize()),
 	}
 	if string(fields[6]) != "-1" { // as it reads while the process is being reaped
-		s.Session = int(number(6, 31))
+		s.Group, s.Session = int(number(5, 31)), int(number(6, 31))
 	}
 	if bad != 0 {
 		return Stat{}, fmt.Errorf("parse process stat %.64q: bad field %d", data, bad)

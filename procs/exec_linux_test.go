@@ -1,0 +1,101 @@
+package procs_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/sandbox"
+)
+
+func execIn(t *testing.T, task *procs.Task, cmd procs.Command) string {
+	t.Helper()
+	var out bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &out
+	second, err := task.Exec(testenv.Context(t), cmd)
+	must.Eq(t, 0, wait(t, keep(t, second, err)).Code, must.Sprint(&out))
+	return strings.TrimSpace(out.String())
+}
+
+func TestExecSharesTheTasksSetting(t *testing.T) {
+	const describe = `pwd; ulimit -n; readlink /proc/self/ns/net; cat /proc/self/cgroup /proc/self/oom_score_adj
+		grep -E '^(Uid|Gid|Groups|NoNewPrivs|Cap)' /proc/self/status`
+	netns, name := newNetNS(t)
+	policy := &sandbox.Policy{NoNewPrivs: true, Capabilities: &sandbox.Capabilities{}}
+	task, out := startLogged(t, procs.Spec{
+		Argv: sh(describe + "; echo ready; exec sleep 600"), Dir: "/proc", Cgroup: testcg.Group(t, cgroupslib.Limits{}), NetNS: netns,
+		User: "70001", Groups: []string{"70002"}, OOMScoreAdj: new(1000), Rlimits: []procs.Rlimit{{"nofile", 77, 77}}, Sandbox: policy,
+	}, 1)
+	*policy = sandbox.Policy{}
+	want := strings.TrimSuffix(out.String(), "\nready\n")
+	must.StrContains(t, want, "/proc\n77\n"+name)
+	must.StrContains(t, want, "NoNewPrivs:\t1")
+	must.Eq(t, want, execIn(t, task, procs.Command{Argv: sh(describe)}))
+	must.Eq(t, want, execIn(t, attach(t, task.Handle()), procs.Command{Argv: sh(describe)}))
+	must.Eq(t, "/", execIn(t, task, procs.Command{Argv: sh("pwd"), Dir: "/"}))
+}
+
+func TestExecGetsTheEnvironmentThatIsNeverStored(t *testing.T) {
+	eachPath(t, func(t *testing.T, spec procs.Spec) {
+		spec.Argv, spec.Env = sleeper(), []string{"TOKEN=hunter2"}
+		if spec.StateDir != "" {
+			spec.Argv = append([]string{"env", "-i", "/bin/sleep"}, "600") // only the supervisor knows it
+		}
+		task := start(t, spec)
+		env := procs.Command{Argv: []string{"env"}}
+		must.Eq(t, "TOKEN=hunter2", execIn(t, attach(t, task.Handle()), env))
+		must.Eq(t, "TOKEN=hunter2", execIn(t, task, env))
+		env.Env = []string{}
+		must.Eq(t, "", execIn(t, task, env))
+
+		stored, err := json.Marshal(task.Handle())
+		must.NoError(t, err)
+		if stop(t, task, forever); spec.StateDir != "" {
+			files, _ := filepath.Glob(spec.StateDir + "/*")
+			must.Len(t, 2, files)
+			for _, file := range files {
+				data, err := os.ReadFile(file)
+				must.NoError(t, err)
+				stored = append(stored, data...)
+			}
+		}
+		must.StrNotContains(t, string(stored), "hunter2")
+	})
+}
+
+func TestExecIsStoppedAloneOrWithTheTask(t *testing.T) {
+	eachContainment(t, func(t *testing.T, spec procs.Spec) {
+		spec.Argv = sleeper()
+		task := start(t, spec)
+		guarantee := task.Containment()
+		second := func() (*procs.Task, []procs.Process) {
+			out := newLog(t)
+			cmd, err := task.Exec(testenv.Context(t), procs.Command{Argv: sh("(" + stubborn + " &); exec " + stubborn), Stdout: out.File})
+			keep(t, cmd, err)
+			await(t, out, "ready", 2)
+			return cmd, announced(t, out)
+		}
+		cmd, tree := second()
+		stop(t, cmd, 0)
+		mustBeDead(t, tree...)
+		must.Eq(t, guarantee, task.Containment())
+
+		cmd, tree = second()
+		must.Eq(t, unix.SIGTERM, stop(t, task, 0).Signal)
+		mustBeDead(t, tree...)
+		must.Eq(t, unix.SIGKILL, wait(t, cmd).Signal)
+
+		_, err := task.Exec(t.Context(), procs.Command{Argv: sleeper()})
+		must.ErrorIs(t, err, procs.ErrGone)
+	})
+}
