@@ -23,10 +23,9 @@ func (p *pending) begin(c *Config) (err error) {
 		if err := p.shrinkBounding(); err != nil {
 			return err
 		}
-		if c.Keep != 0 {
-			if err := unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0); err != nil {
-				return fmt.Errorf("keep capabilities: %w", err)
-			}
+		// An empty set can do without: see setCapabilities for what it gains.
+		if err := unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0); err != nil && c.Keep != 0 {
+			return fmt.Errorf("keep capabilities: %w", err)
 		}
 	}
 	if c.Landlock > 0 {

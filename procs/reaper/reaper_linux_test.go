@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/corral/corral/internal/children"
 	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/procs"
 	"github.com/corral/corral/procs/reaper"
 )
 
@@ -29,6 +32,7 @@ var scenarios = []struct {
 	{"orphans", reapsOrphans},
 	{"foreign zombie", reapsPastForeignZombie},
 	{"exec", leavesCommandsTheirStatus},
+	{"procs", leavesTasksTheirStatus},
 }
 
 func startReaper(t testing.TB) *reaper.Reaper {
@@ -220,6 +224,38 @@ func concurrently(t testing.TB, n int, run func() any) {
 func leavesCommandsTheirStatus(t testing.TB) {
 	concurrently(t, commands(), func() any {
 		return exitCode(reaper.Run(exec.Command("sh", "-c", "exit 7")))
+	})
+}
+
+func leavesTasksTheirStatus(t testing.TB) {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return // package procs needs a /proc of its own PID namespace
+	}
+	ctx := testenv.Context(t)
+	dir, err := os.MkdirTemp("", "reaper")
+	must.NoError(t, err)
+	defer os.RemoveAll(dir)
+
+	var started atomic.Int32
+	concurrently(t, max(3, commands()/10), func() any {
+		spec := procs.Spec{Argv: []string{"sh", "-c", "exit 7"}}
+		switch n := started.Add(1); n % 10 {
+		case 1: // through the helper
+			spec.Rlimits = []procs.Rlimit{{Resource: "core"}}
+		case 2:
+			spec.StateDir = filepath.Join(dir, fmt.Sprint(n))
+			defer procs.Destroy(ctx, spec.StateDir) //nolint:errcheck // the directory goes anyway
+		}
+		task, err := procs.Start(ctx, spec)
+		if err != nil {
+			return err
+		}
+		defer task.Close()
+		exit, err := task.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		return exit.Code
 	})
 }
 
