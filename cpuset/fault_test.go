@@ -1,0 +1,131 @@
+package cpuset_test
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cgroupslib/cgrouptest"
+	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/shoenig/test/must"
+	"pgregory.net/rapid"
+)
+
+func TestWritesDoNotDependOnTheNumberOfTasks(t *testing.T) {
+	onFakes(t, func(r *rig) {
+		cycle := func() []cgrouptest.Write {
+			before := len(r.fake.Writes())
+			r.reserve("db", r.last)
+			r.release("db")
+			return r.fake.Writes()[before:]
+		}
+		r.open()
+		alone := cycle()
+		must.Between(r, 3, len(alone), 4)
+		for i := range 400 {
+			r.fake.AddProcess(r.share(fmt.Sprint("web", i)))
+		}
+		r.reserve("other", set("0"))
+		must.Len(r, len(alone), cycle())
+
+		before := len(r.fake.Writes())
+		r.open().reconcile(nil)
+		must.Len(r, before, r.fake.Writes())
+	})
+}
+
+func TestFailedReserveLeavesNothing(t *testing.T) {
+	onFakes(t, func(r *rig) {
+		before := r.open().tree()
+		faults := map[string]cgrouptest.Op{"db": cgrouptest.OpMkdir, "pids.max": cgrouptest.OpWrite, "cpuset.cpus": cgrouptest.OpWrite}
+		if !r.v2() {
+			faults["cpuset.mems"] = cgrouptest.OpWrite // after the pool has shrunk
+		}
+		for name, op := range faults {
+			restore := r.fake.Fail(op, name, syscall.EIO)
+			g, err := r.p.Reserve(r.ctx, "db", r.last, cgroupslib.Limits{PidsMax: cgroupslib.Max(9)})
+			restore()
+			must.ErrorIs(r, err, syscall.EIO)
+			must.Nil(r, g)
+			must.Eq(r, before, r.tree())
+		}
+	})
+}
+
+func TestFailedReleaseKeepsTheReservation(t *testing.T) {
+	onFakes(t, func(r *rig) {
+		web := r.open().share("web")
+		r.reserve("db", r.last)
+		restore := r.fake.Fail(cgrouptest.OpRmdir, "db", syscall.EIO)
+		must.ErrorIs(r, r.p.Release(r.ctx, "db"), syscall.EIO)
+		report, err := r.p.Reconcile(r.ctx, wanting("web"), cpuset.WithGrace(0))
+		must.ErrorIs(r, err, syscall.EIO)
+		must.MapContainsKey(r, report.Failed, "db")
+		same(r, r.others, r.cpus(web))
+		restore()
+		r.release("db")
+		same(r, r.all, r.cpus(web))
+	})
+}
+
+func TestOpenRemovesAnUnfinishedReservation(t *testing.T) {
+	onAllHosts(t, func(r *rig) {
+		web := r.open().share("web")
+		before := r.tree()
+		r.reserve("db", r.last)
+		db, err := r.p.Group("db")
+		must.NoError(r, err)
+		r.inCpuset(db, func(h *cgfs.Handle) error {
+			return cgfs.Join(h.SetAttr("cpuset.cpus", ""), h.Write("cpuset.cpus", ""))
+		})
+		_, err = r.p.Group("db")
+		must.ErrorIs(r, err, fs.ErrNotExist)
+		must.Eq(r, []string{"web"}, r.status().Sharing)
+		same(r, r.others, r.cpus(web))
+		must.Eq(r, before, r.open().tree())
+	})
+}
+
+func TestPartitionAgreesWithAModel(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		r := fakeRig(t, rapid.SampledFrom(fakeModes).Draw(rt, "mode")).open()
+		model := map[string]cpuset.Set{} // empty for a sharing task
+		pool := r.all
+		for range 12 {
+			name := rapid.SampledFrom([]string{"a", "b", "c", "d"}).Draw(rt, "name")
+			cpus := of(rt, rapid.SliceOfN(rapid.IntRange(0, 8), 0, 6).Draw(rt, "cpus")...)
+			held, taken := model[name]
+			var err error
+			switch {
+			case taken:
+				must.NoError(rt, r.p.Release(r.ctx, name))
+				delete(model, name)
+				pool = pool.Union(held)
+			case cpus.IsEmpty():
+				_, err = r.p.Share(r.ctx, name, noLimits)
+				must.NoError(rt, err)
+			default:
+				_, err = r.p.Reserve(r.ctx, name, cpus, noLimits)
+				must.Eq(rt, cpus.IsSubsetOf(pool) && cpus != pool, err == nil)
+			}
+			if !taken && err == nil {
+				model[name], pool = cpus, pool.Difference(cpus)
+			}
+			same(rt, pool, r.status().Shared)
+			for _, name := range slices.Sorted(maps.Keys(model)) {
+				g, err := r.p.Group(name)
+				must.NoError(rt, err)
+				want := model[name]
+				if want.IsEmpty() {
+					want = pool
+				}
+				same(rt, want, r.cpus(g))
+			}
+		}
+	})
+}

@@ -1,0 +1,109 @@
+package cpuset
+
+import (
+	"io/fs"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// followHotplug repairs the partition for the CPUs that are online now. On v2
+// the kernel keeps every request, so only the pools have to follow.
+func (s *state) followHotplug() error {
+	var err error
+	if s.top.V2() {
+		err = s.repair()
+	} else {
+		err = s.restoreV1()
+	}
+	if err == nil && s.shared().IsEmpty() {
+		return ErrLastShared
+	}
+	return err
+}
+
+// restoreV1 works from the top down, since a v1 cpuset must fit in its parent.
+func (s *state) restoreV1() error {
+	if err := s.restoreParent(); err != nil {
+		return err
+	}
+	errs := []error{copyMems(s.share, s.top), copyMems(s.reserve, s.top), s.repair()}
+	for dir, cpus := range s.reserved {
+		h, err := s.reserve.Child(dir)
+		if err == nil {
+			err = update(h, cpusFile, cpus.Intersection(s.allowed))
+			h.Close()
+		}
+		errs = append(errs, ignore(ignore(err, fs.ErrNotExist), cgfs.ErrGone))
+	}
+	return cgfs.Join(append(errs, s.recallStrays())...)
+}
+
+func (s *state) restoreParent() error {
+	record, err := s.reserve.Attr(attrParent)
+	if err != nil || !s.top.Owned {
+		return err
+	}
+	want, err := effectiveAbove(s.top.Node)
+	if err != nil {
+		return err
+	}
+	if record != allCPUs {
+		had, err := attrSet(s.reserve, attrParent)
+		if err != nil {
+			return err
+		}
+		want = want.Intersection(had)
+	}
+	if want.IsSubsetOf(s.allowed) {
+		return nil
+	}
+	if err := update(s.top, cpusFile, want.Union(s.allowed)); err != nil {
+		return err
+	}
+	return s.load()
+}
+
+// recallStrays brings back the processes that the kernel moved up the hierarchy
+// when the last CPU of their cpuset went offline.
+func (s *state) recallStrays() error {
+	inTop, _, topErr := s.top.OwnProcs()
+	inReserve, _, reserveErr := s.reserve.OwnProcs()
+	strays := slices.Sorted(slices.Values(append(inTop, inReserve...)))
+	if err := cgfs.Join(topErr, reserveErr); err != nil || len(strays) == 0 {
+		return err
+	}
+	tasks, err := s.p.tasks()
+	errs := []error{err}
+	for _, t := range tasks {
+		errs = append(errs, ignore(recall(t.group, strays), cgfs.ErrGone))
+	}
+	return cgfs.Join(errs...)
+}
+
+// recall moves those of strays that are members of g into its cpuset.
+func recall(g *cgfs.Group, strays []int) error {
+	members, err := g.Procs()
+	if err != nil {
+		return err
+	}
+	h, err := g.Open(cgfs.Cpuset)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	if cpus, err := effective(h); err != nil || cpus.IsEmpty() {
+		return err
+	}
+	for _, pid := range members {
+		if _, stray := slices.BinarySearch(strays, pid); !stray {
+			continue
+		}
+		if err := ignore(h.Write("cgroup.procs", strconv.Itoa(pid)), syscall.ESRCH); err != nil {
+			return err
+		}
+	}
+	return nil
+}

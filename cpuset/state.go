@@ -1,0 +1,166 @@
+package cpuset
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// state is a partition as read from the hierarchy under its lock. Reading it
+// visits every reservation, but no sharing task.
+type state struct {
+	p                   *Partition
+	top, share, reserve *cgfs.Handle
+
+	allowed, system Set            // allowed is the parent's online CPUs
+	reserved        map[string]Set // by directory
+	// unfinished are the reservations with no CPUs, whose makers died.
+	unfinished []string
+}
+
+// locked calls f with the partition's lock, which is that of the reserve pool.
+func (p *Partition) locked(ctx context.Context, f func(*state) error) error {
+	// Goroutines queue here, because the lock between processes is polled for.
+	select {
+	case p.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-p.turn }()
+	return p.reserve.Do(func(reserve *cgfs.Handle) error {
+		if err := reserve.Lock(ctx); err != nil {
+			return err
+		}
+		return p.top.Do(func(top *cgfs.Handle) error {
+			return p.share.Do(func(share *cgfs.Handle) error {
+				s := &state{p: p, top: top, share: share, reserve: reserve}
+				if err := s.load(); err != nil {
+					return err
+				}
+				return f(s)
+			})
+		})
+	})
+}
+
+func (s *state) load() (err error) {
+	if s.allowed, err = effective(s.top); err != nil {
+		return err
+	}
+	if s.system, err = attrSet(s.reserve, attrSystem); err != nil {
+		return err
+	}
+	s.reserved, s.unfinished = map[string]Set{}, nil
+	return s.reserve.EachChild(func(h *cgfs.Handle) error {
+		cpus, err := reservedCPUs(h)
+		switch dir := h.Path[len(s.reserve.Path)+1:]; {
+		case err != nil:
+		case cpus.IsEmpty():
+			s.unfinished = append(s.unfinished, dir)
+		default:
+			s.reserved[dir] = cpus
+		}
+		return err
+	})
+}
+
+// reservedCPUs returns a reservation's CPUs, online or not.
+func reservedCPUs(h *cgfs.Handle) (Set, error) {
+	cpus, err := readSet(h, cpusFile)
+	if err != nil || h.V2() {
+		return cpus, err
+	}
+	recorded, err := attrSet(h, attrCPUs)
+	return cpus.Union(recorded), err
+}
+
+func attrSet(h *cgfs.Handle, name string) (Set, error) {
+	text, err := h.Attr(name)
+	if err != nil {
+		return Set{}, err
+	}
+	s, err := Parse(text)
+	if err != nil {
+		return Set{}, fmt.Errorf("read attribute %s of %s: %w", name, h.Dir(), err)
+	}
+	return s, nil
+}
+
+func (s *state) usable() Set { return s.allowed.Difference(s.system) }
+
+// unreserved returns those of cpus that no task holds.
+func (s *state) unreserved(cpus Set) Set {
+	for _, held := range s.reserved {
+		cpus = cpus.Difference(held)
+	}
+	return cpus
+}
+
+// shared returns what the shared pool should have.
+func (s *state) shared() Set { return s.unreserved(s.usable()) }
+
+// canTake checks that cpus are not reserved, and would leave one of from to share.
+func (s *state) canTake(cpus, from Set) error {
+	for _, dir := range slices.Sorted(maps.Keys(s.reserved)) {
+		if held := s.reserved[dir]; held.Overlaps(cpus) {
+			return &ReservedError{Holder: strings.TrimSuffix(dir, s.p.layout.suffix), CPUs: held.Intersection(cpus)}
+		}
+	}
+	if s.unreserved(from).IsSubsetOf(cpus) {
+		return ErrLastShared
+	}
+	return nil
+}
+
+func (s *state) canReserve(cpus Set) error {
+	if cpus.IsEmpty() {
+		return cgfs.Invalidf("no CPUs were given")
+	}
+	if outside := cpus.Difference(s.allowed); !outside.IsEmpty() {
+		return fmt.Errorf("%w: %s (the parent has %s)", ErrNotAllowed, outside, s.allowed)
+	}
+	if kept := cpus.Intersection(s.system); !kept.IsEmpty() {
+		return fmt.Errorf("%w: %s (kept for the system)", ErrNotAllowed, kept)
+	}
+	return s.canTake(cpus, s.usable())
+}
+
+// sync makes the pools agree with the reservations. The reserve pool only bounds
+// its children, so it has every usable CPU and seldom changes.
+func (s *state) sync() error {
+	if err := update(s.reserve, cpusFile, s.usable()); err != nil {
+		return err
+	}
+	return update(s.share, cpusFile, s.shared())
+}
+
+// sweep removes the unfinished reservations. One that holds processes was made
+// by someone else, and is left for Release.
+func (s *state) sweep() error {
+	for _, dir := range s.unfinished {
+		g, err := s.p.find(dir)
+		if err == nil && g != nil {
+			err = remove(g, (*cgfs.Group).RemoveIfEmpty)
+		}
+		if err := ignore(err, syscall.EBUSY); err != nil {
+			return err
+		}
+	}
+	s.unfinished = nil
+	return nil
+}
+
+func (s *state) repair() error { return cgfs.Join(s.sweep(), s.sync()) }
+
+// reload brings the pools up to date after a removal, whole or not.
+func (s *state) reload() error {
+	if err := s.load(); err != nil {
+		return err
+	}
+	return s.sync()
+}

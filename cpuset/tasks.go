@@ -1,0 +1,135 @@
+package cpuset
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// find returns a task's group, finished or not, or nil if there is none.
+func (p *Partition) find(dir string) (*cgfs.Group, error) {
+	has := func(n cgfs.Node) (found bool, err error) {
+		err = n.Do(func(h *cgfs.Handle) error {
+			found = h.Has(dir)
+			return nil
+		})
+		return found, err
+	}
+	reserved, err := has(p.reserve)
+	if err != nil {
+		return nil, err
+	}
+	pool := p.share
+	if reserved {
+		pool = p.reserve
+	}
+	g, err := p.rest.With(pool).Child(dir)
+	if err != nil || reserved || len(p.rest.Nodes()) == 0 {
+		return g, ignore(err, fs.ErrNotExist)
+	}
+
+	// On v1 sharing tasks lie among the parent's other children, which differ in
+	// having a cpuset beside the pools. A borrowed parent may have any kind.
+	if other, err := has(p.top); other || err != nil {
+		return nil, err
+	}
+	if !p.parent.Owned() {
+		if mark, err := g.Attr(attrTask); mark == "" {
+			return nil, ignore(err, cgfs.ErrGone)
+		}
+	}
+	return g, nil
+}
+
+// Group returns the owned group of an existing task, sharing or reserving. The
+// error matches fs.ErrNotExist if there is none.
+func (p *Partition) Group(name string) (g *cgroupslib.Group, err error) {
+	err = p.doTask("find", name, func(dir string) error {
+		found, err := p.find(dir)
+		if err != nil {
+			return err
+		} else if found == nil {
+			return fs.ErrNotExist
+		}
+		if n, err := found.Node(cgfs.Cpuset); err == nil && strings.HasPrefix(n.Path, p.reserve.Path+"/") {
+			var cpus Set
+			err := n.Do(func(h *cgfs.Handle) (err error) {
+				cpus, err = reservedCPUs(h)
+				return err
+			})
+			if err := ignore(err, cgfs.ErrGone); err != nil {
+				return err
+			} else if cpus.IsEmpty() {
+				return fs.ErrNotExist
+			}
+		}
+		g = (*cgroupslib.Group)(found)
+		return nil
+	})
+	return g, err
+}
+
+// Status is how a partition's CPUs are divided at one moment.
+type Status struct {
+	// Shared is the pool. All of it but one CPU is free to be reserved.
+	Shared Set
+	// System is kept out by [WithSystem].
+	System Set
+	// Reserved has each reserving task's CPUs by its name, offline ones included.
+	Reserved map[string]Set
+	// Sharing has the sorted names of the other tasks.
+	Sharing []string
+}
+
+// Status lists the tasks and their CPUs. It changes nothing.
+func (p *Partition) Status(ctx context.Context) (status Status, err error) {
+	err = p.do("list tasks", func() error {
+		return p.locked(ctx, func(s *state) error {
+			tasks, err := p.tasks()
+			if err != nil {
+				return err
+			}
+			status = Status{Shared: s.shared(), System: s.system, Reserved: map[string]Set{}}
+			for dir, cpus := range s.reserved {
+				status.Reserved[strings.TrimSuffix(dir, p.layout.suffix)] = cpus
+			}
+			for _, t := range tasks {
+				if _, ok := s.reserved[t.dir]; !ok && !slices.Contains(s.unfinished, t.dir) {
+					status.Sharing = append(status.Sharing, t.name)
+				}
+			}
+			return nil
+		})
+	})
+	return status, err
+}
+
+type task struct {
+	name, dir string
+	group     *cgfs.Group
+}
+
+// tasks returns all the tasks, sorted by name.
+func (p *Partition) tasks() ([]task, error) {
+	sharing, shareErr := p.rest.With(p.share).Children()
+	reserving, reserveErr := cgfs.NewGroup(p.parent.Host(), p.reserve).Children()
+	if err := cgfs.Join(shareErr, reserveErr); err != nil {
+		return nil, err
+	}
+	var tasks []task
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(append(sharing, reserving...)))) {
+		g, err := p.find(dir)
+		if err != nil {
+			return nil, err
+		}
+		if name, ok := strings.CutSuffix(dir, p.layout.suffix); ok && g != nil {
+			tasks = append(tasks, task{name, dir, g})
+		}
+	}
+	slices.SortFunc(tasks, func(a, b task) int { return strings.Compare(a.name, b.name) })
+	return tasks, nil
+}
