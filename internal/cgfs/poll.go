@@ -22,6 +22,7 @@ var nappers atomic.Int32
 // with little delay in proportion, and a long wait costs little.
 func Poll(ctx context.Context, done func() (bool, error)) error {
 	start := time.Now()
+	var waited time.Duration
 	for {
 		if ok, err := done(); ok || err != nil {
 			return err
@@ -29,10 +30,11 @@ func Poll(ctx context.Context, done func() (bool, error)) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		waited := time.Since(start)
+		before := waited
+		waited = time.Since(start)
 		pause := min(minPause+waited/8, maxPause)
 		// The clock stands still in a testing/synctest bubble unless a timer is used.
-		if 0 < waited && waited < napFor && tryNap(pause) {
+		if before < waited && waited < napFor && tryNap(pause) {
 			continue
 		}
 		timer := time.NewTimer(pause)
