@@ -1,0 +1,15 @@
+// Package devices limits which devices the tasks of a cgroup may use.
+//
+// [Allow] gives a group an allow-list, with the same meaning on cgroup v1, where
+// it writes devices.allow, and on v2, where it attaches an eBPF filter. Start
+// from [Defaults] and add what a task is handed with [FromPath].
+//
+// It needs CAP_SYS_ADMIN in the initial user namespace, and on v2 Linux 4.15 and
+// a little-endian machine. It is a package of its own because eBPF adds several
+// megabytes to a binary.
+//
+// The kernel checks the list when a device is opened or made, so a descriptor that
+// a task already has keeps working. The list grants nothing that file permissions
+// or an ancestor's list deny, and does not hold a task that has CAP_SYS_ADMIN or
+// may leave its cgroup.
+package devices
