@@ -1,0 +1,233 @@
+package systemd
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// These outlive the process, so they are stored formats.
+const (
+	// description tells our units from anyone else's.
+	description = "Tasks delegated through corral"
+	// holderLeaf is the sleeping process's cgroup. No parent can have its name.
+	holderLeaf = "@holder"
+)
+
+func supported(host *cgroupslib.Host) error {
+	if host == nil {
+		return cgfs.Invalidf("the Host is nil")
+	}
+	if _, err := os.Stat("/run/systemd/system"); err != nil {
+		return fmt.Errorf("%w: this machine was not booted with systemd", ErrNoManager)
+	}
+	// On v1 systemd tracks processes in a hierarchy that tasks do not join, so it
+	// would still kill them with the caller's service.
+	if root, err := host.Open("/"); err != nil {
+		return err
+	} else if root.Location().V2 == "" || (*cgfs.Group)(root).Fake() {
+		return cgfs.Unavailablef("a unit of its own takes the kernel's cgroup v2, and the host's mode is %s", host.Mode())
+	}
+	return nil
+}
+
+func claim(ctx context.Context, host *cgroupslib.Host, name string, c config) (*cgroupslib.Group, error) {
+	m, err := connect(ctx, busAddress())
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	if os.Geteuid() != 0 {
+		if err := m.enter(ctx, host); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.ensure(ctx, unitName(name), c); err != nil {
+		return nil, err
+	}
+	unit, err := m.cgroup(ctx, host, unitName(name))
+	if err != nil {
+		return nil, err
+	}
+	if err := moveHolder(unit); err != nil {
+		return nil, err
+	}
+	return host.Claim(ctx, name, cgroupslib.Under(unit.Dir("")))
+}
+
+func release(ctx context.Context, host *cgroupslib.Host, name string) error {
+	m, err := connect(ctx, busAddress())
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	unit := unitName(name)
+	if state, err := m.state(ctx, unit); state == absent || err != nil {
+		return err
+	}
+	// Stopping alone would give a task that ignores SIGTERM a minute and a half.
+	g, err := m.cgroup(ctx, host, unit)
+	if err == nil {
+		err = g.Kill(ctx)
+	}
+	if err != nil && !errors.Is(err, cgroupslib.ErrGone) && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if _, err := m.StopUnitContext(ctx, unit, "replace", nil); err != nil && !busError(err, "systemd1.NoSuchUnit") {
+		return explain(ctx, "stop the unit", err)
+	}
+	return await(ctx, func() (bool, error) {
+		state, err := m.state(ctx, unit)
+		return state == absent || state == "inactive" || state == "failed", err
+	})
+}
+
+const absent = "not-found"
+
+// state returns the ActiveState of one of our units, or absent.
+func (m manager) state(ctx context.Context, unit string) (string, error) {
+	units, err := m.ListUnitsByNamesContext(ctx, []string{unit})
+	switch {
+	case err != nil:
+		return "", explain(ctx, "look the unit up", err)
+	case len(units) == 0 || units[0].LoadState == absent:
+		return absent, nil
+	case units[0].Description != description:
+		return "", fmt.Errorf("the unit is not one that Claim made: %w", fs.ErrExist)
+	}
+	return units[0].ActiveState, nil
+}
+
+// ensure returns once the unit is running, whoever started it.
+func (m manager) ensure(ctx context.Context, unit string, c config) error {
+	started := false
+	return await(ctx, func() (bool, error) {
+		state, err := m.state(ctx, unit)
+		if state != absent {
+			return state == "active", err
+		}
+		if started {
+			return false, fmt.Errorf("%w to keep the unit running: see its journal", ErrRefused)
+		}
+		err = m.start(ctx, unit, c)
+		if started = err == nil; busError(err, "systemd1.UnitExists") {
+			return false, nil
+		}
+		return false, explain(ctx, "start the unit", err)
+	})
+}
+
+func (m manager) start(ctx context.Context, unit string, c config) error {
+	properties := []sd.Property{
+		sd.PropDescription(description),
+		sd.PropType("exec"), // active only once the holder is in its cgroup
+		sd.PropExecStart([]string{"sleep", strconv.Itoa(math.MaxInt32)}, true), // true: any exit status will do
+		property("Delegate", true),
+		property("OOMPolicy", "continue"),
+		property("OOMScoreAdjust", int32(-1000)),
+		property("TasksMax", uint64(math.MaxUint64)),
+		property("CollectMode", "inactive-or-failed"),
+	}
+	if c.slice != "" {
+		properties = append(properties, sd.PropSlice(c.slice))
+	}
+	// From systemd 250 the tasks can outlive a holder that someone kills.
+	_, err := m.StartTransientUnitContext(ctx, unit, "fail", append(properties, property("ExitType", "cgroup")), nil)
+	if busError(err, "DBus.Error.PropertyReadOnly") {
+		_, err = m.StartTransientUnitContext(ctx, unit, "fail", properties, nil)
+	}
+	return err
+}
+
+// cgroup returns a unit's own cgroup, borrowed.
+func (m manager) cgroup(ctx context.Context, host *cgroupslib.Host, unit string) (*cgroupslib.Group, error) {
+	path, err := m.text(ctx, unit, "Service", "ControlGroup")
+	if err != nil {
+		return nil, err
+	}
+	if path == "" {
+		return nil, cgroupslib.ErrGone
+	}
+	return host.Open(path)
+}
+
+// moveHolder empties the unit's own cgroup, so that it can pass controllers on.
+func moveHolder(unit *cgroupslib.Group) error {
+	node, err := (*cgfs.Group)(unit).Primary()
+	if err != nil {
+		return err
+	}
+	return node.Do(func(h *cgfs.Handle) error {
+		pids, _, err := h.OwnProcs()
+		if err != nil || len(pids) == 0 {
+			return err
+		}
+		leaf, err := h.Mkdir(holderLeaf)
+		if errors.Is(err, fs.ErrExist) {
+			leaf, err = h.Child(holderLeaf)
+		}
+		if err != nil {
+			return err
+		}
+		defer leaf.Close()
+		for _, pid := range pids {
+			if err := leaf.Write("cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, syscall.ESRCH) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// enter brings the caller inside the user's manager, if it is not there.
+func (m manager) enter(ctx context.Context, host *cgroupslib.Host) error {
+	top, err := m.text(ctx, "-.slice", "Slice", "ControlGroup")
+	if err != nil {
+		return err
+	}
+	var own string
+	inside := func() (bool, error) {
+		self, err := host.Self()
+		own = self.String()
+		return strings.HasPrefix(own, strings.TrimSuffix(top, "/")+"/"), err
+	}
+	if ok, err := inside(); ok || err != nil {
+		return err
+	}
+	if !strings.HasSuffix(own, ".scope") {
+		return fmt.Errorf("%w: a plain user cannot place tasks from %s in %s; give the service Delegate=yes and use Host.Claim, or run it under the user's manager",
+			cgroupslib.ErrNotDelegated, own, top)
+	}
+
+	scope := "corral-caller-" + strings.ToLower(rand.Text()) + ".scope"
+	if _, err := m.StartTransientUnitContext(ctx, scope, "fail", []sd.Property{
+		sd.PropDescription(description),
+		sd.PropPids(uint32(os.Getpid())),
+		property("CollectMode", "inactive-or-failed"),
+	}, nil); err != nil {
+		return explain(ctx, "start a scope for the caller", err)
+	}
+	return await(ctx, func() (bool, error) {
+		state, err := m.state(ctx, scope)
+		if err != nil {
+			return false, err
+		}
+		ok, err := inside()
+		if !ok && err == nil && state == absent {
+			err = fmt.Errorf("%w to move the caller out of %s", ErrRefused, own)
+		}
+		return ok, err
+	})
+}
