@@ -234,7 +234,7 @@ func leavesTasksTheirStatus(t testing.TB) {
 	ctx := testenv.Context(t)
 	dir, err := os.MkdirTemp("", "reaper")
 	must.NoError(t, err)
-	defer os.RemoveAll(dir)
+	defer func() { must.NoError(t, os.RemoveAll(dir)) }()
 
 	var started atomic.Int32
 	concurrently(t, max(3, commands()/10), func() any {
