@@ -63,6 +63,14 @@ func effectiveAbove(n cgfs.Node) (cpus Set, err error) {
 	return cpus, err
 }
 
+func has(n cgfs.Node, name string) (found bool, err error) {
+	err = n.Do(func(h *cgfs.Handle) error {
+		found = h.Has(name)
+		return nil
+	})
+	return found, err
+}
+
 func readSet(h *cgfs.Handle, file string) (Set, error) {
 	text, err := h.Read(file)
 	if err != nil {

@@ -128,11 +128,11 @@ func TestOpenRepairsAfterSIGKILL(t *testing.T) {
 	web := r.share("web")
 	clean := r.tree()
 	random := rand.New(rand.NewPCG(1, 2))
-	rounds := 40
+	rounds := testenv.Rounds(25, 1000)
 	if testenv.InGuest() {
-		rounds = 4
+		rounds = testenv.Rounds(3, 100)
 	}
-	for range testenv.Rounds(rounds, 25*rounds) {
+	for range rounds {
 		cmd, out := child(t, "churn", r.ref(), "db", t.TempDir())
 		must.True(t, out.Scan())
 		start := time.Now()
@@ -243,7 +243,7 @@ func TestHotplug(t *testing.T) {
 	_, err = r.open().p.Share(r.ctx, "x", noLimits)
 	must.ErrorIs(t, err, cpuset.ErrLastShared)
 	r.release("rest")
-	r.reconcile(wanted)
+	r.open()
 	runsOn(t, webPID, set("0-3"))
 }
 

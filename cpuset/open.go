@@ -58,9 +58,13 @@ const (
 	attrTask = "cpuset.task"
 )
 
-// OpenPartition makes or finds the partition of parent's CPUs, and repairs
-// whatever a process that died left half done. The parent is usually from
-// Host.Claim, and on v2 must hold no processes. Removing it removes the partition.
+// OpenPartition makes or finds the partition of parent's CPUs, repairs whatever a
+// process that died left half done, and follows CPU hotplug as
+// [Partition.Reconcile] does.
+//
+// The parent is usually from Host.Claim, and removing it removes the partition. It
+// may be borrowed, unless another manager's pools are in use there. On v2 it must
+// hold no processes, and is made to pass on every controller that it has.
 //
 // The error matches cgroupslib.ErrUnavailable if parent is nil, has no cpuset
 // controller, or may not be written. A driver can then carry on with plain groups.
@@ -116,7 +120,7 @@ func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error)
 		if err := s.prepare(); err != nil {
 			return err
 		}
-		return s.repair()
+		return ignore(s.followHotplug(), ErrLastShared)
 	})
 }
 

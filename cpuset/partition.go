@@ -2,7 +2,6 @@ package cpuset
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 
@@ -123,15 +122,10 @@ func (p *Partition) admit(ctx context.Context, op, name string, limits cgroupsli
 			if err := s.sweep(); err != nil {
 				return err
 			}
-			if s.reserve.Has(dir) || s.share.Has(dir) {
+			if taken, err := s.taken(dir); err != nil {
+				return err
+			} else if taken {
 				return fs.ErrExist
-			}
-			if len(p.rest.Nodes()) > 0 {
-				if _, err := p.rest.Child(dir); err == nil || s.top.Has(dir) {
-					return fs.ErrExist
-				} else if !errors.Is(err, fs.ErrNotExist) {
-					return err
-				}
 			}
 			return f(s, dir)
 		})
@@ -204,21 +198,30 @@ func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 // was removed by other means, its CPUs return with the next change to the partition.
 func (p *Partition) Release(ctx context.Context, name string) error {
 	return p.doTask("release", name, func(dir string) error {
+		release := func(how func(*cgfs.Group) error) func(*state) error {
+			return func(s *state) error {
+				g, err := p.find(dir)
+				if g != nil {
+					err = remove(g, how)
+				}
+				return cgfs.Join(err, s.reload())
+			}
+		}
+		// Usually the task has ended and the lock is free.
+		now, cancel := context.WithCancel(ctx)
+		cancel()
+		if p.locked(now, release((*cgfs.Group).RemoveIfEmpty)) == nil {
+			return nil
+		}
 		// Dying can take long, and must neither hold the lock nor wait for it.
 		g, err := p.find(dir)
 		if g != nil {
 			err = ignore(g.Kill(ctx), cgfs.ErrGone)
 		}
-		if err != nil {
-			return ignore(err, cgfs.ErrGone)
+		if err == nil {
+			err = p.locked(ctx, release(func(part *cgfs.Group) error { return part.Remove(ctx) }))
 		}
-		return ignore(p.locked(ctx, func(s *state) error {
-			g, err := p.find(dir) // it may have been half made
-			if g != nil {
-				err = remove(g, func(part *cgfs.Group) error { return part.Remove(ctx) })
-			}
-			return cgfs.Join(err, s.reload())
-		}), cgfs.ErrGone)
+		return ignore(err, cgfs.ErrGone)
 	})
 }
 

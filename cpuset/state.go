@@ -24,12 +24,17 @@ type state struct {
 }
 
 // locked calls f with the partition's lock, which is that of the reserve pool.
+// It tries for the lock once even if ctx has ended.
 func (p *Partition) locked(ctx context.Context, f func(*state) error) error {
 	// Goroutines queue here, because the lock between processes is polled for.
 	select {
 	case p.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+	default:
+		select {
+		case p.turn <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	defer func() { <-p.turn }()
 	return p.reserve.Do(func(reserve *cgfs.Handle) error {
@@ -89,6 +94,20 @@ func attrSet(h *cgfs.Handle, name string) (Set, error) {
 		return Set{}, fmt.Errorf("read attribute %s of %s: %w", name, h.Dir(), err)
 	}
 	return s, nil
+}
+
+// taken reports whether dir is in any place where a task's cgroups would go.
+func (s *state) taken(dir string) (bool, error) {
+	rest := s.p.rest.Nodes()
+	if s.reserve.Has(dir) || s.share.Has(dir) || len(rest) > 0 && s.top.Has(dir) {
+		return true, nil
+	}
+	for _, n := range rest {
+		if found, err := has(n, dir); found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
 }
 
 func (s *state) usable() Set { return s.allowed.Difference(s.system) }

@@ -12,14 +12,7 @@ import (
 
 // find returns a task's group, finished or not, or nil if there is none.
 func (p *Partition) find(dir string) (*cgfs.Group, error) {
-	has := func(n cgfs.Node) (found bool, err error) {
-		err = n.Do(func(h *cgfs.Handle) error {
-			found = h.Has(dir)
-			return nil
-		})
-		return found, err
-	}
-	reserved, err := has(p.reserve)
+	reserved, err := has(p.reserve, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +27,7 @@ func (p *Partition) find(dir string) (*cgfs.Group, error) {
 
 	// On v1 sharing tasks lie among the parent's other children, which differ in
 	// having a cpuset beside the pools. A borrowed parent may have any kind.
-	if other, err := has(p.top); other || err != nil {
+	if other, err := has(p.top, dir); other || err != nil {
 		return nil, err
 	}
 	if !p.parent.Owned() {
