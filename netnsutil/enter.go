@@ -26,7 +26,7 @@ func Do(path string, f func() error) error {
 	}
 	var result error
 	if err := nsys.Do(path, func() { result = f() }); err != nil {
-		return opError("enter", path, err)
+		return opError("enter", path, withHint(err))
 	}
 	return result
 }
@@ -83,7 +83,7 @@ func withNet(ctx context.Context, path string, f func() error) (result error) {
 		_, _ = (&net.ListenConfig{Control: abandon}).Listen(context.Background(), "tcp", ":0")
 	})
 	if err := nsys.Do(path, func() { result = f() }); err != nil {
-		return err
+		return withHint(err)
 	}
 	return result
 }

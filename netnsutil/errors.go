@@ -15,17 +15,21 @@ var (
 	ErrNotOwned = errors.New("not this owner's")
 )
 
-// opError names the operation and its object, and says how to get permission.
+// opError names the operation and its object.
 func opError(op, object string, err error) error {
 	if err == nil {
 		return nil
 	}
-	hint := ""
-	if errors.Is(err, fs.ErrPermission) {
-		hint = " (run as root, or in a user and mount namespace with a writable directory;" +
-			" CAP_SYS_ADMIN and CAP_NET_ADMIN are needed)"
+	return fmt.Errorf("netnsutil: %s %.300q: %w", op, object, err)
+}
+
+// withHint says how to get permission. It is not for the errors of callbacks.
+func withHint(err error) error {
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
 	}
-	return fmt.Errorf("netnsutil: %s %.300q: %w%s", op, object, err, hint)
+	return fmt.Errorf("%w (run as root, or in a user and mount namespace with a writable directory;"+
+		" CAP_SYS_ADMIN and CAP_NET_ADMIN are needed)", err)
 }
 
 func invalid(reason string) error { return fmt.Errorf("%w: %s", fs.ErrInvalid, reason) }

@@ -96,6 +96,8 @@ func TestAdoptsNamesOlderThanTheSharedMount(t *testing.T) {
 		mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(k.path("old")))
 		must.NoError(t, err)
 		must.SliceEmpty(t, mounts)
+		must.NoError(t, s.Delete(t.Context(), "new"))
+		must.Eq(t, list("other"), k.Names())
 	}
 }
 

@@ -113,7 +113,7 @@ func (s *Store) newPass(ctx context.Context, wanted func(context.Context) ([]str
 	}
 	sys, err := s.begin(ctx)
 	if err != nil {
-		return nil, err
+		return nil, withHint(err)
 	}
 	return &pass{policy: policy, store: s, sys: sys}, nil
 }

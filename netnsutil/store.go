@@ -119,7 +119,7 @@ func (s *Store) path(name string) string { return filepath.Join(s.config.Dir, na
 // reboot left at the name is replaced. A failed Create leaves nothing behind.
 func (s *Store) Create(ctx context.Context, name string) (path string, err error) {
 	if err := s.withName(ctx, name, (*site).create); err != nil {
-		return "", opError("create", name, err)
+		return "", opError("create", name, withHint(err))
 	}
 	return s.path(name), nil
 }
@@ -139,7 +139,7 @@ func (s *Store) Ensure(ctx context.Context, name string) (path string, created b
 		return t.create(ctx)
 	})
 	if err != nil {
-		return "", false, opError("ensure", name, err)
+		return "", false, opError("ensure", name, withHint(err))
 	}
 	return s.path(name), created, nil
 }
@@ -159,7 +159,7 @@ func (s *Store) Ensure(ctx context.Context, name string) (path string, created b
 // Delete gives up when ctx ends, or after a minute. Calling it again or
 // [Store.Reconcile] finishes the job.
 func (s *Store) Delete(ctx context.Context, name string) error {
-	return opError("delete", name, s.withName(ctx, name, func(t *site, ctx context.Context) error {
+	err := s.withName(ctx, name, func(t *site, ctx context.Context) error {
 		switch {
 		case t.owned():
 			return t.remove(ctx)
@@ -175,7 +175,8 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 			return t.unreadable
 		}
 		return t.clear()
-	}))
+	})
+	return opError("delete", name, withHint(err))
 }
 
 // Info describes a named namespace.
@@ -192,7 +193,7 @@ type Info struct {
 // sorted by name.
 func (s *Store) List(ctx context.Context) ([]Info, error) {
 	infos, err := s.list(ctx)
-	return infos, opError("list for", s.name(), err)
+	return infos, opError("list for", s.name(), withHint(err))
 }
 
 func (s *Store) list(ctx context.Context) ([]Info, error) {

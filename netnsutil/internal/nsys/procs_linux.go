@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -88,21 +87,31 @@ func unlessHidden(err error) error {
 // A census lets concurrent callers share scans of /proc, yet answers each from
 // a scan that began after it asked.
 type census struct {
-	begun atomic.Uint64
-	mu    sync.Mutex
-	all   map[string][]int
-	err   error
+	scanning sync.Mutex
+
+	mu   sync.Mutex
+	next func() (map[string][]int, error) // the scan that has yet to begin
 }
 
 func (c *census) inside(inode uint64) ([]int, error) {
-	asked := c.begun.Load()
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.begun.Load() == asked {
-		c.begun.Add(1)
-		c.all, c.err = scan()
+	if c.next == nil {
+		c.next = sync.OnceValues(c.take)
 	}
-	return c.all[nsLink(inode)], c.err
+	result := c.next
+	c.mu.Unlock()
+	all, err := result()
+	return all[nsLink(inode)], err
+}
+
+// take gathers callers for as long as the previous scan runs.
+func (c *census) take() (map[string][]int, error) {
+	c.scanning.Lock()
+	defer c.scanning.Unlock()
+	c.mu.Lock()
+	c.next = nil
+	c.mu.Unlock()
+	return scan()
 }
 
 func (n *namespace) Occupied() (bool, error) {
