@@ -193,17 +193,8 @@ func (p *pass) survey(ctx context.Context) (map[string]*sighting, error) {
 	names = sortedSet(names)
 	found := make([]*sighting, len(names))
 	p.each(len(names), func(i int) {
-		if ctx.Err() != nil {
-			return
-		}
-		t, err := p.open(names[i], false)
-		switch {
-		case errors.Is(err, nsys.ErrBusy):
-		case err != nil:
-			found[i] = &sighting{err: err}
-		case t != nil:
-			found[i] = &sighting{record: t.record, kind: t.entry.Kind, id: t.id, age: t.age()}
-			t.close()
+		if ctx.Err() == nil {
+			found[i] = p.sight(names[i])
 		}
 	})
 	before := make(map[string]*sighting, len(names))
@@ -211,4 +202,22 @@ func (p *pass) survey(ctx context.Context) (map[string]*sighting, error) {
 		before[name] = found[i]
 	}
 	return before, ctx.Err()
+}
+
+// sight returns nil for a name that is busy or plainly another's.
+func (p *pass) sight(name string) *sighting {
+	t, err := p.open(name, false)
+	if t == nil {
+		if err == nil || errors.Is(err, nsys.ErrBusy) {
+			return nil
+		}
+		return &sighting{err: err}
+	}
+	defer t.close()
+	if p.store.mayAdopt(name) {
+		err = t.identify()
+	} else {
+		t.recorded = true // for its age; the record is checked before anything is removed
+	}
+	return &sighting{record: t.record, kind: t.entry.Kind, id: t.id, age: t.age(), err: err}
 }

@@ -56,17 +56,24 @@ func (t *site) closeEntry() {
 	}
 }
 
-func (t *site) inspect() (err error) {
+func (t *site) inspect() error {
+	err := t.read()
+	if err == nil {
+		err = t.identify()
+	}
+	if err != nil {
+		t.closeEntry()
+	}
+	return err
+}
+
+// read finds what is at the name and what is on record.
+func (t *site) read() (err error) {
 	t.closeEntry()
 	t.id, t.recorded, t.adoptable = nsys.ID{}, false, false
 	if t.entry, err = t.sys.Look(t.name); err != nil {
 		return err
 	}
-	defer func() {
-		if err != nil {
-			t.closeEntry()
-		}
-	}()
 	var data []byte
 	if t.slot != nil {
 		data, err = t.slot.Read()
@@ -77,6 +84,11 @@ func (t *site) inspect() (err error) {
 		return err
 	}
 	t.record, t.unreadable = decodeRecord(data)
+	return nil
+}
+
+// identify finds whether the two agree. That takes a visit to the namespace.
+func (t *site) identify() (err error) {
 	if t.entry.Kind != nsys.Bound || t.unreadable != nil {
 		return nil
 	}

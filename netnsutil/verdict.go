@@ -9,7 +9,7 @@ import (
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
-// open locks and inspects a name without waiting. It returns nil for one that
+// open locks and reads a name without waiting. It returns nil for one that
 // is plainly another's, so that passes of different owners keep out of each
 // other's way. Unless write is set, it makes no file to lock.
 func (p *pass) open(name string, write bool) (*site, error) {
@@ -42,7 +42,7 @@ func (p *pass) open(name string, write bool) (*site, error) {
 	case err != nil:
 		return nil, err
 	}
-	if err := t.inspect(); err != nil {
+	if err := t.read(); err != nil {
 		t.close()
 		return nil, err
 	}
@@ -66,6 +66,9 @@ func (p *pass) handle(ctx context.Context, name string, wanted bool, before *sig
 		return absent, err
 	}
 	defer t.close()
+	if err := t.identify(); err != nil {
+		return unrelated, err
+	}
 	if !wanted && !p.dryRun {
 		if err := t.settle(ctx); err != nil {
 			return unrelated, err
@@ -94,7 +97,7 @@ func (p *pass) handle(ctx context.Context, name string, wanted bool, before *sig
 		return absent, t.dropStaleRecord()
 	case before.err != nil:
 		return unrelated, before.err
-	case before.record != t.record || before.kind != t.entry.Kind || before.id != t.id:
+	case before.record != t.record || before.kind != t.entry.Kind || t.adoptable && before.id != t.id:
 		return kept, nil
 	case ctx.Err() != nil:
 		return unrelated, ctx.Err()
