@@ -1,0 +1,67 @@
+package cgroupslib_test
+
+import (
+	"testing"
+
+	"github.com/containerd/cgroups/v3/cgroup1"
+	"github.com/containerd/cgroups/v3/cgroup2"
+	"github.com/shoenig/test/must"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testenv/testcg"
+)
+
+// An independent reader sees what we wrote, and what we measure. It has no getter
+// for some limits, so those are compared with the kernel's own text.
+func TestContainerdAgrees(t *testing.T) {
+	testenv.Guest(t)
+	k := testcg.On(t, testcg.Host(t))
+	g := k.Create("task", everyLimit(k.V2))
+	k.Hold(g, 8*mib)
+	must.NoError(t, g.Freeze(testenv.Context(t)))
+	near := func(ours, theirs uint64) {
+		t.Helper()
+		must.Between(t, theirs*8/10, ours, theirs*12/10)
+	}
+	text := func(c cgfs.Controller, file, want string) {
+		t.Helper()
+		must.Eq(t, want, testcg.Read(t, g, c, file))
+	}
+
+	if k.V2 {
+		manager, err := cgroup2.Load(g.String())
+		must.NoError(t, err)
+		theirs, err := manager.Stat()
+		must.NoError(t, err)
+		must.Eq(t, []uint64{64 * mib, 8 * mib, 77, 4 * mib}, []uint64{theirs.Memory.UsageLimit, theirs.Memory.SwapLimit, theirs.Pids.Limit, theirs.Hugetlb[0].Max})
+		ours := statsOf(t, g)
+		near(ours.Memory.Current.Value, theirs.Memory.Usage)
+		near(ours.Memory.Anon.Value, theirs.Memory.Anon)
+		near(uint64(ours.CPU.Total.Value.Microseconds()), theirs.CPU.UsageUsec)
+		must.Eq(t, theirs.Pids.Current, ours.Pids.Current.Value)
+		text(cgfs.CPU, "cpu.max", "30000 50000")
+		text(cgfs.CPU, "cpu.max.burst", "5000")
+		text(cgfs.Memory, "memory.low", "16777216")
+		text(cgfs.Memory, "memory.min", "4194304")
+		text(cgfs.Memory, "memory.high", "50331648")
+		text(cgfs.IO, "io.max", "1:0 rbps=1048576 wbps=max riops=100 wiops=200")
+		return
+	}
+
+	group, err := cgroup1.Load(cgroup1.StaticPath(g.String()))
+	must.NoError(t, err)
+	theirs, err := group.Stat(cgroup1.IgnoreNotExist)
+	must.NoError(t, err)
+	must.Eq(t, []uint64{64 * mib, 72 * mib, 77}, []uint64{theirs.Memory.Usage.Limit, theirs.Memory.Swap.Limit, theirs.Pids.Limit})
+	must.Eq(t, cgroup1.Frozen, group.State())
+	ours := statsOf(t, g)
+	near(ours.Memory.Current.Value, theirs.Memory.Usage.Usage)
+	near(ours.Memory.Anon.Value, theirs.Memory.TotalRSS)
+	near(uint64(ours.CPU.Total.Value), theirs.CPU.Usage.Total)
+	must.Eq(t, theirs.Pids.Current, ours.Pids.Current.Value)
+	text(cgfs.CPU, "cpu.cfs_quota_us", "30000")
+	text(cgfs.CPU, "cpu.cfs_period_us", "50000")
+	text(cgfs.Memory, "memory.soft_limit_in_bytes", "16777216")
+	text(cgfs.IO, "blkio.throttle.write_iops_device", "1:0 200")
+}
