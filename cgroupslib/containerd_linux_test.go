@@ -62,6 +62,5 @@ func TestContainerdAgrees(t *testing.T) {
 	must.Eq(t, theirs.Pids.Current, ours.Pids.Current.Value)
 	text(cgfs.CPU, "cpu.cfs_quota_us", "30000")
 	text(cgfs.CPU, "cpu.cfs_period_us", "50000")
-	text(cgfs.Memory, "memory.soft_limit_in_bytes", "16777216")
 	text(cgfs.IO, "blkio.throttle.write_iops_device", "1:0 200")
 }

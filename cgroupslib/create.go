@@ -155,8 +155,8 @@ func (s Skipped) String() string { return fmt.Sprintf("%s: %v", s.Field, s.Err) 
 // value is still an error. A nil Group can enforce nothing, so a driver that
 // could not claim a parent needs no other code.
 //
-// It changes nothing, except on a root cgroup, which lacks the files that show
-// what children can do: there it makes a child and removes it again.
+// Where g itself does not show what a child can do, as at the root, it makes a child
+// and removes it again.
 func (g *Group) Enforceable(limits Limits) (Limits, []Skipped, error) {
 	if err := limits.Validate(); err != nil {
 		return Limits{}, nil, g.seam().Wrap("check limits for", err)
@@ -192,8 +192,9 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 		return errSwapNeedsMemory
 	}
 	return n.Do(func(h *cgfs.Handle) error {
-		err := k.check(h, limits)
-		if err == nil || !h.IsRoot() {
+		// Only a trial shows whether a v1 soft limit sticks.
+		trial := k.field == "MemoryLow" && !n.V2()
+		if err := k.check(h, limits); !trial && (err == nil || !h.IsRoot()) {
 			return err
 		}
 		probe, err := makeChild(n, fmt.Sprintf("corral-probe-%016x", rand.Uint64()), k.controller)
@@ -201,6 +202,9 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 			return err
 		}
 		defer probe.Close()
-		return cgfs.Join(k.check(probe, limits), discard(g.Host(), []cgfs.Node{probe.Node}))
+		if err = k.check(probe, limits); err == nil && trial {
+			err = writeSoftV1(&change{ctx: context.Background()}, probe, limits.MemoryLow)
+		}
+		return cgfs.Join(err, discard(g.Host(), []cgfs.Node{probe.Node}))
 	})
 }

@@ -28,7 +28,8 @@ type Limits struct {
 	// MemoryHigh is where the kernel slows the group down instead. It needs v2.
 	MemoryHigh Limit `json:",omitzero"`
 	// MemoryLow is what the kernel spares when it reclaims, if it can. On v1 it is
-	// the soft limit, where 0 and Unlimited both mean that there is none.
+	// the soft limit, where 0 and Unlimited both mean that there is none, and which
+	// some kernels lack.
 	MemoryLow Limit `json:",omitzero"`
 	// MemoryMin is what the kernel never reclaims. It needs v2.
 	MemoryMin Limit `json:",omitzero"`

@@ -175,16 +175,30 @@ func makeRoomV2(h *cgfs.Handle, limit Limit) error {
 	return r.err
 }
 
+// writeSoftV1 reads the limit back, because kernels that have dropped soft limits
+// still have the file, and take any write.
+func writeSoftV1(c *change, h *cgfs.Handle, low Limit) error {
+	if low = paged(low); low == Max(0) {
+		low = Max(Unlimited) // a soft limit of 0 would single the group out for reclaim
+	}
+	if !low.set {
+		return nil
+	}
+	err := c.putMemory(h, softV1, low)
+	r := reader{h: h}
+	if errors.Is(err, syscall.EOPNOTSUPP) || err == nil && paged(r.limit(softV1)) != low && r.err == nil {
+		return cgfs.Unavailablef("MemoryLow: this kernel ignores the v1 soft limit")
+	}
+	return cmp.Or(err, r.err)
+}
+
 func writeMemoryV1(c *change, h *cgfs.Handle, l Limits) error {
 	if l.Swappiness != nil {
 		if err := c.put(h, "memory.swappiness", itoa(int64(*l.Swappiness))); err != nil {
 			return err
 		}
 	}
-	if l.MemoryLow == Max(0) {
-		l.MemoryLow = Max(Unlimited) // a soft limit of 0 would single the group out for reclaim
-	}
-	if err := c.putMemory(h, softV1, l.MemoryLow); err != nil || !l.MemoryMax.set && !l.SwapMax.set {
+	if err := writeSoftV1(c, h, l.MemoryLow); err != nil || !l.MemoryMax.set && !l.SwapMax.set {
 		return err
 	}
 

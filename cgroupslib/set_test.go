@@ -25,11 +25,12 @@ const ms = time.Millisecond
 // disk is a guest's RAM disk, and any disk to a fake.
 const disk = "1:0"
 
-// everyLimit has a value in every field that the version has.
+// everyLimit has a value in every field that the version has. The v1 soft limit
+// depends on the kernel, and has a test of its own.
 func everyLimit(v2 bool) limits {
 	l := limits{
 		CPUWeight: cgroupslib.Weight(58), CPUQuota: 30 * ms, CPUPeriod: 50 * ms, CPUBurst: new(5 * ms),
-		MemoryMax: cgroupslib.Max(64 * mib), MemoryLow: cgroupslib.Max(16 * mib), SwapMax: cgroupslib.Max(8 * mib),
+		MemoryMax: cgroupslib.Max(64 * mib), MemoryLow: cgroupslib.Max(pick[int64](v2, 0, 16*mib)), SwapMax: cgroupslib.Max(8 * mib),
 		PidsMax: cgroupslib.Max(77), IOWeight: 300,
 		IOMax: []cgroupslib.IOMax{{
 			Device: disk, ReadBPS: cgroupslib.Max(mib), WriteBPS: unlimited, ReadIOPS: cgroupslib.Max(100), WriteIOPS: cgroupslib.Max(200),
@@ -153,6 +154,27 @@ func TestMemoryIsRoundedAndLifted(t *testing.T) {
 	}, "memory")
 }
 
+func TestMemoryLowSticksOrIsRefused(t *testing.T) {
+	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
+		file, want := pick(k.V2, "memory.soft_limit_in_bytes", "memory.low"), limits{MemoryLow: cgroupslib.Max(16 * mib)}
+		raw := k.Create("raw", none)
+		testcg.Raw(t, raw, cgfs.Memory, func(h *cgfs.Handle) error { return h.Write(file, "16777216") })
+		sticks := testcg.Read(t, raw, cgfs.Memory, file) == "16777216"
+
+		_, skipped, err := k.Parent.Enforceable(want)
+		must.NoError(t, err)
+		must.Eq(t, sticks, len(skipped) == 0)
+		g, err := k.Parent.Create(t.Context(), "task", want)
+		if !sticks {
+			must.ErrorIs(t, err, cgroupslib.ErrUnavailable)
+			must.Eq(t, []string{"raw"}, childrenOf(t, k.Parent))
+			return
+		}
+		must.NoError(t, err)
+		must.Eq(t, want.MemoryLow, limitsOf(t, g).MemoryLow)
+	}, "memory")
+}
+
 func TestShrinkingBelowUse(t *testing.T) {
 	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
 		ctx := testenv.Context(t)
@@ -161,7 +183,7 @@ func TestShrinkingBelowUse(t *testing.T) {
 		must.NoError(t, g.Set(ctx, limits{MemoryMax: cgroupslib.Max(32 * mib)}))
 
 		before := limitsOf(t, g)
-		tight := limits{MemoryMax: cgroupslib.Max(8 * mib), MemoryLow: cgroupslib.Max(mib), PidsMax: cgroupslib.Max(9)}
+		tight := limits{MemoryMax: cgroupslib.Max(8 * mib), PidsMax: cgroupslib.Max(9)}
 		must.ErrorIs(t, g.Set(ctx, tight), cgroupslib.ErrBelowUsage)
 		must.Eq(t, before, limitsOf(t, g))
 		must.Len(t, 1, procsOf(t, g))
@@ -194,7 +216,7 @@ func TestEveryWriteOfSetCanFail(t *testing.T) {
 		before, mark := limitsOf(t, g), len(fake.Writes())
 		must.NoError(t, model.Set(t.Context(), all))
 		writes := fake.Writes()[mark:]
-		must.GreaterEq(t, 14, len(writes))
+		must.GreaterEq(t, 13, len(writes))
 
 		must.NoError(t, model.Set(t.Context(), all))
 		must.NoError(t, failure(fake.Host().Claim(t.Context(), parent.String()[1:])))

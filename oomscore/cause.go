@@ -6,148 +6,172 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// A blamer works out whose limit was hit. What it cannot read makes the cause
-// Unknown, and never fails the watch.
-type blamer interface {
-	// cause explains the kills since it was last called.
-	cause(h *cgfs.Handle) Cause
-	// expecting returns when to look again for a kill that will not be announced,
-	// or 0.
-	expecting() time.Duration
+// killFollows is how long after a limit is hit a kill is put down to that. The kernel
+// notes the hit first, then picks a victim, which may be a neighbour or nobody.
+const killFollows = 3 * time.Second
+
+// hits counts the times that a limit could not be kept, by whose it was.
+type hits struct{ own, descendants, ancestors uint64 }
+
+// A witness sees limits being hit. What it cannot read makes the cause Unknown,
+// and never fails the watch.
+type witness interface {
+	// fresh returns the hits since it was last called. Killed says that there is a
+	// kill to explain.
+	fresh(h *cgfs.Handle, killed bool) hits
 }
 
-// blamerV2 compares the "oom" counters, which rise where a limit is hit.
-type blamerV2 struct {
-	// last has the group's counters first, then those of its ancestors.
-	last []countersV2
+// blamer works out whose limit a kill was for.
+type blamer struct {
+	witness
+	// open are the hits that no kill has been put down to, the last of them at lastHit.
+	open    hits
+	lastHit time.Time
 }
 
-type countersV2 struct{ own, subtree, kills uint64 }
-
-func newBlamerV2(h *cgfs.Handle) *blamerV2 { return &blamerV2{last: readLineage(h.Node)} }
-
-func readLineage(n cgfs.Node) (lineage []countersV2) {
-	for err := error(nil); err == nil; n, err = n.Parent() {
-		var c countersV2
-		err = n.Do(func(h *cgfs.Handle) error {
-			if !h.Has("memory.events.local") {
-				return cgfs.ErrUnavailable // the root, or before Linux 5.2
-			}
-			var errs [3]error
-			c.own, errs[0] = h.Key("memory.events.local", "oom")
-			c.subtree, errs[1] = h.Key("memory.events", "oom")
-			c.kills, errs[2] = h.Key("memory.events", "oom_kill")
-			return cgfs.Join(errs[:]...)
-		})
-		if err != nil {
-			break
-		}
-		lineage = append(lineage, c)
+// look takes in new hits, and returns the cause of that many new kills.
+func (b *blamer) look(h *cgfs.Handle, kills uint64) Cause {
+	if time.Since(b.lastHit) > killFollows {
+		b.open = hits{}
 	}
-	return lineage
-}
-
-func (b *blamerV2) cause(h *cgfs.Handle) Cause {
-	before := b.last
-	b.last = readLineage(h.Node)
-	for i := range min(len(before), len(b.last)) {
-		now, then := b.last[i], before[i]
-		switch {
-		case i == 0 && now.own > then.own:
-			return OwnLimit
-		case i == 0 && now.subtree > then.subtree:
-			return Unknown // a descendant's limit
-		case now.own > then.own && now.subtree-then.subtree >= now.kills-then.kills:
-			// The ancestor's limit may have been hit long ago, at a neighbour's
-			// cost. It gets the blame only if limits explain every kill beneath it.
-			return AncestorLimit
-		}
+	if more := b.fresh(h, kills > 0); more != (hits{}) {
+		b.open = hits{b.open.own + more.own, b.open.descendants + more.descendants, b.open.ancestors + more.ancestors}
+		b.lastHit = time.Now()
+	}
+	if kills == 0 {
+		return Unknown
+	}
+	open := b.open
+	b.open = hits{}
+	switch {
+	case open.descendants > 0:
+		return Unknown
+	case open.own > 0 && (open.ancestors == 0 || open.own >= kills):
+		return OwnLimit // its victim is always here, while an ancestor's need not be
+	case open.own == 0 && open.ancestors > 0:
+		return AncestorLimit
 	}
 	return Unknown
 }
 
-func (*blamerV2) expecting() time.Duration { return 0 }
-
-// killFollows is how long after a v1 notification a kill is put down to it. The
-// kernel notifies first, then picks a victim, which may be a neighbour.
-const killFollows = 3 * time.Second
-
-// blamerV1 compares notifications. A cgroup gets one when its own limit or an
-// ancestor's is hit, so those that its parent does not get too are for its own.
-type blamerV1 struct {
-	own, parent         cgfs.Events
-	ownSeen, parentSeen uint64
-	// suspect is the cause of the notifications since the time below.
-	suspect  Cause
-	notified time.Time
-	// awaited is true until a kill has followed the last notification.
-	awaited bool
+// again returns when to look for a kill that a hit has announced, or 0.
+func (b *blamer) again() time.Duration {
+	if waited := time.Since(b.lastHit); b.open != (hits{}) && waited < killFollows {
+		return time.Millisecond + waited/2
+	}
+	return 0
 }
 
-func newBlamerV1(h *cgfs.Handle, wake func()) *blamerV1 {
+// witnessV2 compares the "oom" counters, which rise where a limit is hit.
+type witnessV2 struct {
+	own       countersV2
+	ancestors []countersV2
+}
+
+type countersV2 struct{ own, subtree, kills uint64 }
+
+func (c countersV2) descendants() uint64 { return c.subtree - min(c.own, c.subtree) }
+
+func newWitnessV2(h *cgfs.Handle) *witnessV2 {
+	own, _ := readCounters(h)
+	return &witnessV2{own: own, ancestors: readAncestors(h.Node)}
+}
+
+func readCounters(h *cgfs.Handle) (c countersV2, ok bool) {
+	if !h.Has("memory.events.local") {
+		return c, false // the root, or before Linux 5.2
+	}
+	var errs [3]error
+	// In this order a hit between the reads is not taken for a descendant's.
+	c.kills, errs[0] = h.Key("memory.events", "oom_kill")
+	c.subtree, errs[1] = h.Key("memory.events", "oom")
+	c.own, errs[2] = h.Key("memory.events.local", "oom")
+	return c, cgfs.Join(errs[:]...) == nil
+}
+
+func readAncestors(n cgfs.Node) (all []countersV2) {
+	for n, err := n.Parent(); err == nil; n, err = n.Parent() {
+		h, err := n.Open()
+		if err != nil {
+			break
+		}
+		c, ok := readCounters(h)
+		if h.Close(); !ok {
+			break
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+func (w *witnessV2) fresh(h *cgfs.Handle, killed bool) (found hits) {
+	if now, ok := readCounters(h); ok {
+		found.own = now.own - w.own.own
+		found.descendants = now.descendants() - min(w.own.descendants(), now.descendants())
+		w.own = now
+	}
+	if !killed {
+		return found
+	}
+	before := w.ancestors
+	w.ancestors = readAncestors(h.Node)
+	for i := range min(len(before), len(w.ancestors)) {
+		// An ancestor's limit may have been hit long ago, at a neighbour's cost. It
+		// is a suspect only if limits explain every kill beneath it since.
+		if now, then := w.ancestors[i], before[i]; now.subtree-then.subtree >= now.kills-then.kills {
+			found.ancestors += now.own - then.own
+		}
+	}
+	return found
+}
+
+// witnessV1 compares notifications. A cgroup gets one when its own limit or an
+// ancestor's is hit, so those that its parent does not get too are for its own.
+type witnessV1 struct {
+	own, parent         cgfs.Events
+	ownSeen, parentSeen uint64
+}
+
+func newWitnessV1(h *cgfs.Handle, wake func()) *witnessV1 {
 	const file = "memory.oom_control"
-	b := &blamerV1{}
+	w := &witnessV1{}
 	// Without notifications (a read-only mount, a real-time kernel) the shared
 	// timer still finds every kill.
 	if own, err := h.Raw.OnEvent(file, "", wake); err == nil {
-		b.own, b.ownSeen = own, own.Count()
+		w.own, w.ownSeen = own, own.Count()
 	}
 	if parent, err := h.Parent(); err == nil {
 		_ = parent.Do(func(p *cgfs.Handle) error {
 			events, err := p.Raw.OnEvent(file, "", nil)
 			if err == nil {
-				b.parent, b.parentSeen = events, events.Count()
+				w.parent, w.parentSeen = events, events.Count()
 			}
 			return err
 		})
 	}
-	return b
+	return w
 }
 
-func (b *blamerV1) close() {
-	for _, events := range []cgfs.Events{b.own, b.parent} {
+func (w *witnessV1) close() {
+	for _, events := range []cgfs.Events{w.own, w.parent} {
 		if events != nil {
 			events.Close()
 		}
 	}
 }
 
-func (b *blamerV1) update() {
-	if b.own == nil {
-		return
+func (w *witnessV1) fresh(*cgfs.Handle, bool) hits {
+	if w.own == nil {
+		return hits{}
 	}
-	own := b.own.Count()
-	if own == b.ownSeen {
-		return
+	all := w.own.Count() - w.ownSeen
+	w.ownSeen += all
+	if w.parent == nil {
+		return hits{descendants: all} // whose cannot be told
 	}
-	b.suspect, b.notified, b.awaited = Unknown, time.Now(), true
-	if b.parent != nil {
-		// The parent is notified first and read last, so it is never behind. It
-		// may be ahead, by one that we are about to get.
-		fromAbove := min(b.parent.Count()-b.parentSeen, own-b.ownSeen)
-		if fromAbove == 0 {
-			b.suspect = OwnLimit
-		} else if fromAbove == own-b.ownSeen {
-			b.suspect = AncestorLimit
-		}
-		b.parentSeen += fromAbove
-	}
-	b.ownSeen = own
-}
-
-func (b *blamerV1) cause(*cgfs.Handle) Cause {
-	b.update()
-	if !b.awaited || time.Since(b.notified) > killFollows {
-		return Unknown
-	}
-	b.awaited = false
-	return b.suspect
-}
-
-func (b *blamerV1) expecting() time.Duration {
-	b.update()
-	if waited := time.Since(b.notified); b.awaited && waited < killFollows {
-		return time.Millisecond + waited/2
-	}
-	return 0
+	// The parent is notified first and read last, so it is never behind. It may be
+	// ahead, by one that we are about to get.
+	above := min(w.parent.Count()-w.parentSeen, all)
+	w.parentSeen += above
+	return hits{own: all - above, ancestors: above}
 }

@@ -85,11 +85,11 @@ func (w *killWatch) arm(h *cgfs.Handle) (err error) {
 		w.onStop(h.Hierarchy.FS.OnOOMKill(w.wake.Wake))
 	}
 	if h.V2() {
-		w.blame = newBlamerV2(h)
+		w.blame.witness = newWitnessV2(h)
 	} else {
-		b := newBlamerV1(h, w.wake.Wake)
-		w.blame = b
-		w.onStop(b.close)
+		v1 := newWitnessV1(h, w.wake.Wake)
+		w.blame.witness = v1
+		w.onStop(v1.close)
 	}
 	if w.total, err = w.count(h); err != nil {
 		return err
@@ -126,11 +126,9 @@ func (w *killWatch) scan() (again time.Duration, err error) {
 		if err != nil {
 			return err
 		}
-		if fresh > 0 {
-			w.total += fresh
-			w.pending.add(Event{Kills: fresh, Total: w.total, Cause: w.blame.cause(h), Time: time.Now()})
-		}
-		again = w.blame.expecting()
+		w.total += fresh
+		w.pending.add(Event{Kills: fresh, Total: w.total, Cause: w.blame.look(h, fresh), Time: time.Now()})
+		again = w.blame.again()
 		return nil
 	})
 	return again, err

@@ -29,6 +29,9 @@ type Kernel struct {
 func Each(t *testing.T, f func(*testing.T, *Kernel), controllers ...string) {
 	t.Helper()
 	for _, mode := range []cgroupslib.Mode{cgroupslib.V1, cgroupslib.V2} {
+		if testenv.InGuest() {
+			break // a fake is the same everywhere, and guests are slow
+		}
 		t.Run("fake-"+string(mode), func(t *testing.T) {
 			fake := cgrouptest.New(t, mode)
 			k := On(t, fake.Host(), controllers...)

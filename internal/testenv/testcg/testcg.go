@@ -28,7 +28,9 @@ func Host(t testing.TB, opts ...cgroupslib.Option) *cgroupslib.Host {
 func Unified(t testing.TB) *cgroupslib.Host {
 	t.Helper()
 	host := Host(t)
-	if host.Mode() != cgroupslib.V2 {
+	if host.Mode() == cgroupslib.V1 {
+		t.Skip("no cgroup v2")
+	} else if host.Mode() == cgroupslib.Hybrid {
 		host = Host(t, cgroupslib.WithMountPoint("/sys/fs/cgroup/unified"))
 	}
 	return host
