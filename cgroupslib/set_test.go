@@ -68,7 +68,7 @@ func TestEveryLimitReadsBack(t *testing.T) {
 		must.NoError(t, g.Set(ctx, want))
 		must.NoError(t, g.Set(ctx, none))
 		must.Eq(t, want, limitsOf(t, g))
-	})
+	}, "hugetlb")
 }
 
 func TestCPUWeightIsClamped(t *testing.T) {
@@ -309,7 +309,7 @@ func TestEnforceableAtTheRoot(t *testing.T) {
 		must.NoError(t, err)
 		must.SliceEmpty(t, skipped)
 		must.Eq(t, before, childrenOf(t, root))
-	})
+	}, "hugetlb")
 }
 
 // checkPlainUser checks what a user with nothing delegated gets.

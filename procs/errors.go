@@ -28,6 +28,10 @@ var (
 // error matches [fs.ErrNotExist] if it, or its interpreter, is missing.
 const StepExec = helper.StepExec
 
+// StepOOMScore is the [StartError.Step] of setting [Spec.OOMScoreAdj]. The error
+// matches [fs.ErrPermission] if the caller may not set it that low.
+const StepOOMScore = helper.StepScore
+
 // A StartError is every error of [Start] and [Task.Exec] on Linux.
 type StartError struct {
 	Program string

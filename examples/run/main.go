@@ -1,0 +1,185 @@
+// Run runs one command in a cgroup of its own, and in a network namespace if asked,
+// and leaves nothing behind.
+//
+//	run [flags] -- command [arg...]
+//
+// It exits as the command does, with 128 plus the signal if that was killed. Like
+// env(1), it exits with 125 if it fails itself, 126 if the command cannot be run, and
+// 127 if it is not found.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/procs"
+)
+
+const failed, cannotRun, notFound = 125, 126, 127
+
+type options struct {
+	limits            cgroupslib.Limits
+	cpus              cpuset.Set
+	cores             uint
+	netns, bestEffort bool
+	score             *int
+	grace             time.Duration
+	argv              []string
+}
+
+func parse(args []string) (o options, err error) {
+	f := flag.NewFlagSet("run", flag.ContinueOnError)
+	f.Usage = func() {
+		fmt.Fprintln(f.Output(), "usage: run [flags] -- command [arg...]")
+		f.PrintDefaults()
+	}
+	f.TextVar(&o.limits.MemoryMax, "memory", cgroupslib.Limit{}, "memory limit, a `size` such as 64M, 64MiB, 1.5g or max; turns swap off")
+	f.TextVar(&o.limits.PidsMax, "pids", cgroupslib.Limit{}, "limit on the `number` of processes and threads")
+	shares := f.Uint64("cpu-shares", 0, "share of busy CPUs, 2 to 262144; other tasks have 1024")
+	f.Var(&o.cpus, "cpus", "run on this `list` of CPUs, such as 0-3,8")
+	f.UintVar(&o.cores, "cores", 0, "run on this `number` of CPUs, picked as whole cores on near nodes")
+	f.BoolVar(&o.netns, "netns", false, "run in a new network namespace, with only loopback")
+	f.Func("oom-score-adj", "OOM `score`, -1000 to 1000", func(text string) error {
+		n, err := strconv.Atoi(text)
+		o.score = &n
+		return err
+	})
+	f.DurationVar(&o.grace, "grace", 5*time.Second, "time between SIGTERM and SIGKILL")
+	f.BoolVar(&o.bestEffort, "best-effort", false, "run even if something cannot be enforced")
+	if err := f.Parse(args); err != nil {
+		return o, err
+	}
+	o.argv, o.limits.CPUWeight = f.Args(), cgroupslib.Shares(int64(min(*shares, 1<<32)))
+	if n, set := o.limits.MemoryMax.Value(); set && n != cgroupslib.Unlimited {
+		o.limits.SwapMax = cgroupslib.Max(0)
+	}
+	switch err = o.limits.Validate(); {
+	case len(o.argv) == 0:
+		err = errors.New("no command; see -help")
+	case o.cores > 0 && !o.cpus.IsEmpty():
+		err = errors.New("give -cpus or -cores, not both")
+	case o.grace < 0:
+		err = errors.New("-grace must not be negative")
+	}
+	if err != nil {
+		log.Print(err)
+	}
+	return o, err
+}
+
+func main() {
+	log.SetFlags(0)
+	log.SetPrefix("run: ")
+	o, err := parse(os.Args[1:])
+	if errors.Is(err, flag.ErrHelp) {
+		return
+	} else if err != nil {
+		os.Exit(failed)
+	}
+	// No signal may end this process before it has cleaned up.
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	b := &box{options: o, name: fmt.Sprintf("corral-run-%d-%x", os.Getpid(), time.Now().UnixNano())}
+	code, err := run(ctx, b)
+	if err != nil {
+		log.Print(err)
+	}
+	if err := b.remove(); err != nil {
+		log.Print(err)
+		code = failed
+	}
+	stop()
+	os.Exit(code)
+}
+
+func run(ctx context.Context, b *box) (code int, err error) {
+	if err := b.make(ctx); err != nil {
+		return failed, err
+	}
+	task, err := start(ctx, b)
+	if e, ok := errors.AsType[*procs.StartError](err); ok && e.Step == procs.StepExec {
+		if errors.Is(err, fs.ErrNotExist) {
+			return notFound, err
+		}
+		return cannotRun, err
+	} else if err != nil {
+		return failed, err
+	}
+	defer task.Close()
+
+	// Whether the command has ended or a signal has come, Stop ends what is left and
+	// has the result. A further Ctrl-C cuts the grace period short.
+	_, _ = task.Wait(ctx)
+	impatient, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	exit, err := task.Stop(impatient, syscall.SIGTERM, b.grace)
+	if err != nil {
+		return failed, err
+	}
+	log.Print(b.argv[0], " ", outcome(exit), usage(b.group))
+	return exit.Code, nil
+}
+
+func start(ctx context.Context, b *box) (*procs.Task, error) {
+	spec := procs.Spec{
+		Argv: b.argv, Env: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		Cgroup: b.group, NetNS: b.netnsPath, OOMScoreAdj: b.score,
+	}
+	task, err := procs.Start(ctx, spec)
+	if e, ok := errors.AsType[*procs.StartError](err); ok && e.Step == procs.StepOOMScore && errors.Is(err, fs.ErrPermission) {
+		if err := b.doWithout("-oom-score-adj", e.Err); err != nil {
+			return nil, err
+		}
+		spec.OOMScoreAdj = nil
+		return procs.Start(ctx, spec)
+	}
+	return task, err
+}
+
+func outcome(exit procs.Exit) string {
+	text := fmt.Sprintf("exited with %d", exit.Code)
+	switch {
+	case exit.OOMKilled:
+		return "was OOM-killed"
+	case exit.Signal != 0:
+		text = fmt.Sprintf("ended by signal %d (%v)", exit.Signal, exit.Signal)
+	}
+	if exit.OOMKills > 0 {
+		text += fmt.Sprintf(", and %d of its processes were OOM-killed", exit.OOMKills)
+	}
+	return text
+}
+
+func usage(group *cgroupslib.Group) string {
+	if group == nil {
+		return ""
+	}
+	stats, err := group.Stats()
+	if err != nil {
+		return "; " + err.Error()
+	}
+	peak, cpu := "unknown", "unknown"
+	if stats.Memory.Peak.Valid {
+		peak = fmt.Sprintf("%.1f MiB", float64(stats.Memory.Peak.Value)/(1<<20))
+	}
+	if stats.CPU.Total.Valid {
+		cpu = stats.CPU.Total.Value.Round(100 * time.Microsecond).String()
+	}
+	return "; peak memory " + peak + ", CPU time " + cpu
+}
