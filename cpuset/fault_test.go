@@ -12,6 +12,7 @@ import (
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/testenv"
 	"github.com/shoenig/test/must"
 	"pgregory.net/rapid"
 )
@@ -27,7 +28,7 @@ func TestWritesDoNotDependOnTheNumberOfTasks(t *testing.T) {
 		r.open()
 		alone := cycle()
 		must.Between(r, 3, len(alone), 4)
-		for i := range 400 {
+		for i := range testenv.Rounds(50, 400) {
 			r.fake.AddProcess(r.share(fmt.Sprint("web", i)))
 		}
 		r.reserve("other", set("0"))

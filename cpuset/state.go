@@ -152,7 +152,14 @@ func (s *state) canReserve(cpus Set) error {
 // sync makes the pools agree with the reservations. The reserve pool only bounds
 // its children, so it has every usable CPU and seldom changes.
 func (s *state) sync() error {
-	if err := update(s.reserve, cpusFile, s.usable()); err != nil {
+	bound := s.usable()
+	if s.reserve.V2() {
+		// With these kept, the kernel gives a CPU that comes back to its holder.
+		for _, held := range s.reserved {
+			bound = bound.Union(held)
+		}
+	}
+	if err := update(s.reserve, cpusFile, bound); err != nil {
 		return err
 	}
 	return update(s.share, cpusFile, s.shared())
