@@ -172,7 +172,7 @@ func init() {
 	testenv.Program("doomed", func() {
 		w := New(doomedTB{}, Behavior{IgnoreSignals: true, Children: 1})
 		cmd := command(w.Argv())
-		cmd.Stdout = os.Stdout
+		cmd.Stdout, cmd.Stderr = os.Stdout, nil
 		launch(doomedTB{}, w, cmd)
 		fmt.Println("ready")
 		time.Sleep(time.Hour)

@@ -267,7 +267,8 @@ func TestHold(t *testing.T) {
 		must.NoError(t, cmd.Start())
 		end()
 		awaitZombies(t, cmd.Process.Pid, pids[0])
-		foreignZombie(t)() // starts go on, and the reaper gets its chance
+		time.Sleep(100 * time.Millisecond) // time for the reaper to do wrong
+		foreignZombie(t)()                 // starts go on
 		return cmd.Wait()
 	})
 	must.Eq(t, 7, exitCode(err))
