@@ -1,0 +1,321 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/procs"
+)
+
+// Driver is the life cycle of tasks. It keeps nothing in memory, so every call is
+// a recovery.
+//
+// One rule makes it safe to kill at any moment: a task is wanted while its record
+// exists. Start writes the record last, Destroy removes it first, and GC removes
+// whatever has none. All three hold the state directory's lock.
+type Driver struct {
+	state    stateDir
+	host     *cgroupslib.Host
+	topology *cpuset.Topology
+	netns    *netnsutil.Store
+}
+
+// Config is what a task asks for.
+type Config struct {
+	Name   string            `json:"name"`
+	Argv   []string          `json:"argv"`
+	Env    []string          `json:"-"` // may hold secrets, so it is never stored
+	Dir    string            `json:"dir,omitempty"`
+	User   string            `json:"user,omitempty"`
+	Limits cgroupslib.Limits `json:"limits,omitzero"`
+	Cores  int               `json:"cores,omitempty"` // CPUs to have to itself
+	NetNS  bool              `json:"netns,omitempty"`
+	// BestEffort starts the task without whatever the host cannot give it.
+	BestEffort bool `json:"best_effort,omitempty"`
+}
+
+// Record is what is stored of a task: what it asked for, and what it got.
+type Record struct {
+	Config
+	CPUs    cpuset.Set `json:"cpus,omitzero"`
+	Skipped []string   `json:"skipped,omitempty"`
+	// StopBy is when the grace period of a stop ends, for GC to finish the job.
+	StopBy time.Time `json:"stop_by,omitzero"`
+}
+
+// doWithout accepts the lack of something if the task chose best effort.
+func (r *Record) doWithout(what string, why error) error {
+	if !r.BestEffort {
+		return fmt.Errorf("%s: %w (-best-effort starts the task without)", what, why)
+	}
+	r.Skipped = append(r.Skipped, fmt.Sprintf("%s: %v", what, why))
+	return nil
+}
+
+// Start runs a task, or fails and leaves nothing.
+func (d *Driver) Start(ctx context.Context, c Config) (err error) {
+	if err := errors.Join(checkName(c.Name), c.Limits.Validate()); err != nil {
+		return err
+	}
+	unlock, err := d.state.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, err := d.state.record(c.Name); err == nil {
+		return fmt.Errorf("task %s: %w", c.Name, fs.ErrExist)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	p, err := d.claimParent(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+			defer cancel()
+			err = errors.Join(err, d.clear(ctx, p, c.Name), d.retireParent(ctx))
+		}
+	}()
+	if err := d.clear(ctx, p, c.Name); err != nil { // a crash may have left some
+		return err
+	}
+	record := Record{Config: c}
+	spec := procs.Spec{Argv: c.Argv, Env: c.Env, Dir: c.Dir, User: c.User, StateDir: d.state.procsDir(c.Name)}
+	if err := d.isolate(ctx, p, &record, &spec); err != nil {
+		return err
+	}
+	stdout, stderr, err := d.state.openLogs(c.Name)
+	if err != nil {
+		return err
+	}
+	defer stdout.Close()
+	defer stderr.Close()
+	spec.Stdout, spec.Stderr = stdout, stderr
+	task, err := procs.Start(ctx, spec)
+	if err != nil {
+		return err
+	}
+	defer task.Close()
+	return d.state.save(record)
+}
+
+// isolate makes the task's cgroup and namespace, and puts them in spec.
+func (d *Driver) isolate(ctx context.Context, p *parent, r *Record, spec *procs.Spec) error {
+	limits, skipped, err := p.group.Enforceable(r.Limits)
+	for _, s := range skipped {
+		err = errors.Join(err, r.doWithout(s.Field, s.Err))
+	}
+	if r.Cores > 0 && p.partition == nil {
+		err = errors.Join(err, r.doWithout("Cores", p.lacks))
+	}
+	if err != nil {
+		return err
+	}
+	if r.Cores > 0 && p.partition != nil {
+		pick := func(free cpuset.Set) (cpuset.Set, error) { return d.topology.Pick(free, r.Cores) }
+		spec.Cgroup, r.CPUs, err = p.partition.ReserveFunc(ctx, cgroupName(r.Name), pick, limits)
+	} else {
+		spec.Cgroup, err = p.create(ctx, cgroupName(r.Name), limits)
+	}
+	if err != nil {
+		return err
+	}
+	if spec.SupervisorCgroup, err = p.supervisors(ctx); err != nil || !r.NetNS {
+		return err
+	}
+	spec.NetNS, err = d.netns.Create(ctx, d.netnsName(r.Name))
+	if errors.Is(err, fs.ErrPermission) {
+		return r.doWithout("NetNS", err)
+	}
+	return err
+}
+
+// Recover gets a task back, to wait for, signal, exec in or measure; close it
+// afterwards. The error is procs.ErrGone if the task ended with nobody looking.
+func (d *Driver) Recover(ctx context.Context, name string) (*procs.Task, error) {
+	if _, err := d.state.record(name); err != nil {
+		return nil, err
+	}
+	return procs.Recover(ctx, d.state.procsDir(name))
+}
+
+// unknownExit is that of a task that outlived its supervisor, or died in a reboot.
+var unknownExit = procs.Exit{Code: -1, OOMKills: -1}
+
+// Wait returns when the task's main process has ended.
+func (d *Driver) Wait(ctx context.Context, name string) (procs.Exit, error) {
+	task, err := d.Recover(ctx, name)
+	if err != nil {
+		return unknownExit, ignore(err, procs.ErrGone)
+	}
+	defer task.Close()
+	return task.Wait(ctx)
+}
+
+// Signal sends sig to the task's main process.
+func (d *Driver) Signal(ctx context.Context, name string, sig os.Signal) error {
+	task, err := d.Recover(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer task.Close()
+	return task.Signal(sig)
+}
+
+// Exec runs a command beside the task. What it leaves running ends with the task.
+func (d *Driver) Exec(ctx context.Context, name string, cmd procs.Command) (procs.Exit, error) {
+	task, err := d.Recover(ctx, name)
+	if err != nil {
+		return unknownExit, err
+	}
+	defer task.Close()
+	cmd.DieWithCaller = true
+	command, err := task.Exec(ctx, cmd)
+	if err != nil {
+		return unknownExit, err
+	}
+	defer command.Close()
+	exit, err := command.Wait(ctx)
+	if ctx.Err() != nil {
+		return command.Stop(ctx, nil, 0)
+	}
+	return exit, err
+}
+
+// Usage is what a task uses. Without a cgroup it has only its processes' figures.
+type Usage struct {
+	Cgroup    cgroupslib.Stats    `json:"cgroup"`
+	Processes []procs.ProcessInfo `json:"processes"`
+}
+
+// Stats takes one sample.
+func (d *Driver) Stats(ctx context.Context, name string) (u Usage, err error) {
+	task, err := d.Recover(ctx, name)
+	if err != nil {
+		return u, err
+	}
+	defer task.Close()
+	if u.Processes, err = task.Processes(); err == nil && task.Cgroup() != nil {
+		u.Cgroup, err = task.Cgroup().Stats()
+	}
+	return u, err
+}
+
+// Stop ends all the task's processes. Its exit, logs and CPUs stay until Destroy.
+func (d *Driver) Stop(ctx context.Context, name string, sig os.Signal, grace time.Duration) (procs.Exit, error) {
+	err := d.state.update(ctx, name, func(r *Record) { r.StopBy = time.Now().Add(grace) })
+	if err != nil {
+		return unknownExit, err
+	}
+	return d.stop(ctx, name, sig, grace) // unlocked, as the grace period may be long
+}
+
+func (d *Driver) stop(ctx context.Context, name string, sig os.Signal, grace time.Duration) (procs.Exit, error) {
+	task, err := d.Recover(ctx, name)
+	if err != nil {
+		return unknownExit, ignore(err, procs.ErrGone)
+	}
+	defer task.Close()
+	return task.Stop(ctx, sig, grace)
+}
+
+// Destroy removes all there is of a task. It kills one that runs only if forced.
+func (d *Driver) Destroy(ctx context.Context, name string, force bool) error {
+	unlock, err := d.state.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if !force {
+		if status := d.Inspect(ctx, name); status.err != nil {
+			return status.err
+		} else if status.State == running {
+			return fmt.Errorf("task %s is running: stop it, or use -f", name)
+		}
+	}
+	p, err := d.findParent(ctx)
+	if err != nil {
+		return err
+	}
+	if err := d.state.forget(name); err != nil {
+		return err
+	}
+	return errors.Join(d.clear(ctx, p, name), d.retireParent(ctx))
+}
+
+// clear removes whatever there is of a task that has no record.
+func (d *Driver) clear(ctx context.Context, p *parent, name string) error {
+	return errors.Join(
+		d.state.removeTask(ctx, name),
+		p.remove(ctx, cgroupName(name)),
+		// Whoever may not delete a namespace has made none.
+		ignore(d.netns.Delete(ctx, d.netnsName(name)), fs.ErrPermission),
+	)
+}
+
+// Swept is what GC removed.
+type Swept struct {
+	Tasks      []string `json:"tasks"`
+	Cgroups    []string `json:"cgroups"`
+	Namespaces []string `json:"namespaces"`
+}
+
+// GC finishes what a crash interrupted. The lock keeps starts out meanwhile, so
+// it needs no grace period. One failure does not stop the rest.
+func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
+	unlock, err := d.state.lock(ctx)
+	if err != nil {
+		return swept, err
+	}
+	defer unlock()
+	wanted, unwanted, err := d.state.names()
+	if err != nil {
+		return swept, err
+	}
+	var errs []error
+	for _, name := range unwanted {
+		if err := d.state.removeTask(ctx, name); err != nil {
+			errs = append(errs, err)
+		} else {
+			swept.Tasks = append(swept.Tasks, name)
+		}
+	}
+	var cgroups, namespaces []string
+	for _, name := range wanted {
+		cgroups, namespaces = append(cgroups, cgroupName(name)), append(namespaces, d.netnsName(name))
+		r, err := d.state.record(name)
+		if err == nil && !r.StopBy.IsZero() && time.Now().After(r.StopBy) {
+			_, err = d.stop(ctx, name, os.Kill, 0)
+		}
+		errs = append(errs, err)
+	}
+	p, err := d.findParent(ctx)
+	if err == nil {
+		swept.Cgroups, err = p.reconcile(ctx, cgroups)
+	}
+	report, netnsErr := d.netns.Reconcile(ctx, fixed(namespaces), netnsutil.Grace(0))
+	swept.Namespaces = report.Removed
+	errs = append(errs, err, ignore(netnsErr, fs.ErrPermission), d.retireParent(ctx))
+	return swept, errors.Join(errs...)
+}
+
+func fixed(names []string) func(context.Context) ([]string, error) {
+	return func(context.Context) ([]string, error) { return names, nil }
+}
+
+func ignore(err error, harmless ...error) error {
+	if slices.ContainsFunc(harmless, func(h error) bool { return errors.Is(err, h) }) {
+		return nil
+	}
+	return err
+}
