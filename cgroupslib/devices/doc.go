@@ -5,8 +5,8 @@
 // from [Defaults] and add what a task is handed with [FromPath].
 //
 // It needs CAP_SYS_ADMIN in the initial user namespace, and on v2 Linux 4.15 and
-// a little-endian machine. It is a package of its own because eBPF adds several
-// megabytes to a binary.
+// a little-endian machine. It is a package of its own because it adds about 7 MB
+// to a binary.
 //
 // The kernel checks the list when a device is opened or made, so a descriptor that
 // a task already has keeps working. The list grants nothing that file permissions
