@@ -50,7 +50,7 @@ func BenchmarkCreateDelete(b *testing.B) {
 
 // BenchmarkReconcile removes 200 leaked namespaces with a veth each.
 func BenchmarkReconcile(b *testing.B) {
-	for name, opt := range map[string]netnsutil.ReconcileOption{"default": nil, "one-by-one": netnsutil.Concurrency(1)} {
+	for name, opt := range map[string]netnsutil.ReconcileOption{"default": nil, "one-by-one": netnsutil.WithConcurrency(1)} {
 		b.Run(name, func(b *testing.B) {
 			s := newKernel(b).Store("driver")
 			for b.Loop() {

@@ -14,7 +14,7 @@
 // A Store needs CAP_SYS_ADMIN and CAP_NET_ADMIN; entering needs CAP_SYS_ADMIN.
 // Without them the error matches [fs.ErrPermission]. Root of a user namespace
 // has both, given a mount namespace of its own and a directory it may write
-// (see [WithDir]). Linux 4.11 is needed, 5.1 for [KillProcs], and a mounted
+// (see [WithDir]). Linux 4.11 is needed, 5.1 for [KillInUse], and a mounted
 // /proc. On other systems the errors match [errors.ErrUnsupported].
 //
 // # What it does not promise

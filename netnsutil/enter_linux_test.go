@@ -134,7 +134,7 @@ func TestProcsAndWhoMayBeKilled(t *testing.T) {
 	// The caller is never killed.
 	must.NoError(t, netnsutil.Do(path, func() error {
 		done := make(chan report)
-		go func() { done <- reconcile(t, s, nil, netnsutil.KillProcs()) }()
+		go func() { done <- reconcile(t, s, nil, netnsutil.KillInUse()) }()
 		must.Eq(t, report{InUse: list("a")}, <-done)
 		return nil
 	}))
@@ -143,12 +143,12 @@ func TestProcsAndWhoMayBeKilled(t *testing.T) {
 	pids, err = netnsutil.Procs(path)
 	must.NoError(t, err)
 	must.Eq(t, slices.Sorted(slices.Values([]int{lodger.Process.Pid, visitor.Process.Pid})), pids)
-	must.Eq(t, report{InUse: list("a")}, reconcile(t, s, nil, netnsutil.KillProcs()))
+	must.Eq(t, report{InUse: list("a")}, reconcile(t, s, nil, netnsutil.KillInUse()))
 	must.True(t, alive(visitor))
 	must.True(t, alive(lodger))
 
 	lodger, bystander := resident(t, path), resident(t, create(t, s, "b"))
-	must.Eq(t, report{Removed: list("a"), Kept: list("b")}, reconcile(t, s, list("b"), netnsutil.KillProcs()))
+	must.Eq(t, report{Removed: list("a"), Kept: list("b")}, reconcile(t, s, list("b"), netnsutil.KillInUse()))
 	must.False(t, alive(lodger))
 	must.True(t, alive(bystander))
 }

@@ -59,7 +59,7 @@ func ExampleStore_Reconcile() {
 		return []string{"task-1"}, nil // from the driver's own state
 	}
 	report, err := store.Reconcile(context.Background(), wanted,
-		netnsutil.TearDown(func(_ context.Context, name, path string) error {
+		netnsutil.WithTearDown(func(_ context.Context, name, path string) error {
 			fmt.Println("CNI DEL", name, path)
 			return nil
 		}))

@@ -59,7 +59,7 @@ func TestBadArguments(t *testing.T) {
 		}
 	}
 	s := netnstest.New(t).Store("driver")
-	for _, opt := range []netnsutil.ReconcileOption{netnsutil.Grace(-1), netnsutil.Concurrency(0), netnsutil.Concurrency(1025)} {
+	for _, opt := range []netnsutil.ReconcileOption{netnsutil.WithGrace(-1), netnsutil.WithConcurrency(0), netnsutil.WithConcurrency(1025)} {
 		_, err := s.Reconcile(ctx, want(), nil, opt)
 		must.ErrorIs(t, err, fs.ErrInvalid)
 		must.ErrorIs(t, s.ReconcileEvery(ctx, time.Second, want(), nil, opt), fs.ErrInvalid)
@@ -101,7 +101,7 @@ func TestLoopBacksOffAndRecovers(t *testing.T) {
 			if times = append(times, time.Now()); len(times) == len(fails) {
 				cancel()
 			}
-		}, netnsutil.Grace(time.Second))
+		}, netnsutil.WithGrace(time.Second))
 		must.ErrorIs(t, err, context.Canceled)
 		for i, seconds := range []float64{1, 2, 4, 5, 5, 5, 1} {
 			must.Between(t, 0.8*seconds, times[i+1].Sub(times[i]).Seconds(), seconds)

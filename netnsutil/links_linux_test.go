@@ -95,7 +95,7 @@ func TestCallersNamespaceKeepsItsLinks(t *testing.T) {
 	s := k.Store("driver", adoptOld)
 	link := hostLink(t).Attrs().Name
 	k.alias("old", "/proc/self/ns/net")
-	must.Eq(t, report{InUse: list("old")}, reconcile(t, s, nil, netnsutil.KillProcs()))
+	must.Eq(t, report{InUse: list("old")}, reconcile(t, s, nil, netnsutil.KillInUse()))
 	must.NoError(t, s.Delete(t.Context(), "old"))
 	must.True(t, hasLink(link))
 
@@ -119,7 +119,7 @@ func TestHostsNamespaceKeepsItsLinks(t *testing.T) {
 	link := plug(t, host)
 	k.alias("old", host)
 	s := k.Store("driver", adoptOld)
-	must.Eq(t, report{InUse: list("old")}, reconcile(t, s, nil, netnsutil.KillProcs()))
+	must.Eq(t, report{InUse: list("old")}, reconcile(t, s, nil, netnsutil.KillInUse()))
 	must.NoError(t, s.Delete(t.Context(), "old"))
 	k.mustBeEmpty()
 	must.NoError(t, netlink.LinkDel(veth(link, "")))
@@ -129,7 +129,7 @@ func TestAdoptedAliasKeepsItsLinks(t *testing.T) {
 	t.Parallel()
 	k, engine := newKernel(t), newKernel(t)
 	s := k.Store("driver", adoptOld)
-	hook := netnsutil.TearDown(func(context.Context, string, string) error { return os.ErrClosed })
+	hook := netnsutil.WithTearDown(func(context.Context, string, string) error { return os.ErrClosed })
 
 	// The container has no process yet, but a name elsewhere.
 	engine.Add("old")
@@ -145,7 +145,7 @@ func TestAdoptedAliasKeepsItsLinks(t *testing.T) {
 	_, created, err := s.Ensure(t.Context(), "old")
 	must.NoError(t, err)
 	must.False(t, created)
-	must.Eq(t, report{InUse: list("old")}, reconcile(t, s, nil, hook, netnsutil.KillProcs()))
+	must.Eq(t, report{InUse: list("old")}, reconcile(t, s, nil, hook, netnsutil.KillInUse()))
 	must.NoError(t, s.Delete(t.Context(), "old"))
 	must.True(t, hasLink(link))
 	must.True(t, alive(container))

@@ -146,7 +146,7 @@ func TestLeftoverFileIsReplaced(t *testing.T) {
 	}
 	must.NoError(t, s.Delete(t.Context(), "deleted"))
 	must.Eq(t, report{Removed: list("old", "swept"), Kept: list("crashed", "rebooted")},
-		reconcile(t, s, nil, netnsutil.Grace(time.Hour)))
+		reconcile(t, s, nil, netnsutil.WithGrace(time.Hour)))
 	must.Eq(t, list("crashed", "other", "rebooted"), k.Names())
 	must.Eq(t, list("crashed", "rebooted"), k.records())
 }
@@ -225,7 +225,7 @@ func TestOnlyAnExactRecordCounts(t *testing.T) {
 		must.NoError(t, os.WriteFile(k.record(name), regexp.MustCompile(edit[0]).ReplaceAll(data, []byte(edit[1])), 0o600))
 	}
 	must.NoError(t, os.WriteFile(k.record("junk"), []byte("\x00\x00"), 0o600))
-	r, err := s.Reconcile(t.Context(), want(), netnsutil.Grace(0))
+	r, err := s.Reconcile(t.Context(), want(), netnsutil.WithGrace(0))
 	must.ErrorIs(t, err, errors.ErrUnsupported)
 	must.MapLen(t, 2, r.Failed)
 	must.MapContainsKeys(t, r.Failed, list("damaged", "newer"))
@@ -274,7 +274,7 @@ func init() {
 		check(netnsutil.Do(path, func() error { return addLink(path, veth("one", "two")) }))
 		pids, err := netnsutil.Procs(path)
 		check(err)
-		r, err := s.Reconcile(ctx, want(), netnsutil.Grace(0))
+		r, err := s.Reconcile(ctx, want(), netnsutil.WithGrace(0))
 		check(err)
 		fmt.Println(pids, r.Removed)
 	})

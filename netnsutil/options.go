@@ -43,33 +43,33 @@ type policy struct {
 	tearDown func(ctx context.Context, name, path string) error
 }
 
-// Grace spares namespaces that were created or ensured less than d before the
+// WithGrace spares namespaces that were created or ensured less than d before the
 // pass began. It has to cover the time from [Store.Create] until wanted lists
 // the name. The default is one minute; d must not be negative.
-func Grace(d time.Duration) ReconcileOption { return func(p *policy) { p.grace = d } }
+func WithGrace(d time.Duration) ReconcileOption { return func(p *policy) { p.grace = d } }
 
 // DryRun reports what a pass would do, but changes nothing and calls no hook.
 func DryRun() ReconcileOption { return func(p *policy) { p.dryRun = true } }
 
-// KillProcs sends SIGKILL to the processes in an unwanted namespace and then
+// KillInUse sends SIGKILL to the processes in an unwanted namespace and then
 // removes it. The namespace is still left as in use if it was adopted, or holds
 // the caller, PID 1, or a mere thread of a process that lives elsewhere.
-func KillProcs() ReconcileOption { return func(p *policy) { p.kill = true } }
+func KillInUse() ReconcileOption { return func(p *policy) { p.kill = true } }
 
-// TearDown calls hook, for example to run CNI DEL, before a namespace loses its
+// WithTearDown calls hook, for example to run CNI DEL, before a namespace loses its
 // links and name. If hook fails, the namespace stays for the next pass. path is
 // empty if only the record is left, as after "ip netns delete".
 //
 // hook is called concurrently for different names, and may be called again for
 // one after a failure or crash. The name is locked meanwhile, so hook must not
 // create, ensure or delete it.
-func TearDown(hook func(ctx context.Context, name, path string) error) ReconcileOption {
+func WithTearDown(hook func(ctx context.Context, name, path string) error) ReconcileOption {
 	return func(p *policy) { p.tearDown = hook }
 }
 
-// Concurrency sets how many namespaces are handled at once, from 1 to 1024.
+// WithConcurrency sets how many namespaces are handled at once, from 1 to 1024.
 // The default is 64: deleting a link is mostly waiting for the kernel.
-func Concurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
+func WithConcurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
 
 func newPolicy(opts []ReconcileOption) (policy, error) {
 	p := policy{grace: time.Minute, workers: 64}

@@ -35,8 +35,8 @@ type Report struct {
 // left. One failure does not stop the rest; the error holds them all.
 //
 // It never removes a namespace of another owner or tool, even under a name that
-// was this owner's; one created or ensured during the pass or within the [Grace]
-// period, by any process; or one with processes inside, unless [KillProcs] is
+// was this owner's; one created or ensured during the pass or within the [WithGrace]
+// period, by any process; or one with processes inside, unless [KillInUse] is
 // given. If wanted, which is called once, fails or returns a bad name, nothing is
 // removed.
 func (s *Store) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...ReconcileOption) (Report, error) {

@@ -53,7 +53,7 @@ func create(t testing.TB, s *netnsutil.Store, names ...string) (lastPath string)
 // reconcile runs a pass that has no grace period unless opts give one.
 func reconcile(t testing.TB, s *netnsutil.Store, wanted []string, opts ...netnsutil.ReconcileOption) report {
 	t.Helper()
-	r, err := s.Reconcile(testenv.Context(t), want(wanted...), slices.Insert(opts, 0, netnsutil.Grace(0))...)
+	r, err := s.Reconcile(testenv.Context(t), want(wanted...), slices.Insert(opts, 0, netnsutil.WithGrace(0))...)
 	must.NoError(t, err)
 	return r
 }
@@ -104,7 +104,7 @@ func TestStrangersAreLeftAlone(t *testing.T) {
 		}
 		must.Eq(t, list("retaken:rival", "reused:", "rivals:rival", "tools:"), owners)
 
-		must.Eq(t, report{}, reconcile(t, s, nil, netnsutil.KillProcs()))
+		must.Eq(t, report{}, reconcile(t, s, nil, netnsutil.KillInUse()))
 		must.Eq(t, report{Missing: all}, reconcile(t, s, all))
 		for _, name := range all {
 			must.ErrorIs(t, s.Delete(ctx, name), netnsutil.ErrNotOwned)
@@ -128,7 +128,7 @@ func TestReportAndDryRun(t *testing.T) {
 			InUse: list("busy"), Missing: list("lost", "never"),
 		}
 		var hooked []string
-		hook := netnsutil.TearDown(func(_ context.Context, name, path string) error {
+		hook := netnsutil.WithTearDown(func(_ context.Context, name, path string) error {
 			if path == "" {
 				name += " (gone)"
 			}
@@ -138,13 +138,13 @@ func TestReportAndDryRun(t *testing.T) {
 
 		must.Eq(t, expect, reconcile(t, s, wanted, hook, netnsutil.DryRun()))
 		must.Eq(t, list("busy", "leaked", "vanished"),
-			reconcile(t, s, wanted, hook, netnsutil.DryRun(), netnsutil.KillProcs()).Removed)
+			reconcile(t, s, wanted, hook, netnsutil.DryRun(), netnsutil.KillInUse()).Removed)
 		must.Eq(t, list("busy", "leaked", "wanted"), m.Names())
 		must.SliceEmpty(t, hooked)
 
-		must.Eq(t, expect, reconcile(t, s, wanted, hook, netnsutil.Concurrency(1)))
+		must.Eq(t, expect, reconcile(t, s, wanted, hook, netnsutil.WithConcurrency(1)))
 		must.Eq(t, list("leaked", "vanished (gone)"), hooked)
-		must.Eq(t, list("busy"), reconcile(t, s, wanted, netnsutil.KillProcs()).Removed)
+		must.Eq(t, list("busy"), reconcile(t, s, wanted, netnsutil.KillInUse()).Removed)
 		must.Eq(t, list("wanted"), m.Names())
 	})
 }
@@ -153,7 +153,7 @@ func TestYoungAndNewAreKept(t *testing.T) {
 	onBoth(t, func(t *testing.T, m machine, s *netnsutil.Store) {
 		ctx := testenv.Context(t)
 		create(t, s, "ensured", "remade")
-		r, err := s.Reconcile(ctx, want(), netnsutil.Grace(time.Hour))
+		r, err := s.Reconcile(ctx, want(), netnsutil.WithGrace(time.Hour))
 		must.NoError(t, err)
 		must.Eq(t, report{Kept: list("ensured", "remade")}, r)
 
@@ -163,7 +163,7 @@ func TestYoungAndNewAreKept(t *testing.T) {
 			m.Add("old-but-new")
 			_, _, err := s.Ensure(ctx, "ensured")
 			return nil, err
-		}, netnsutil.Grace(0))
+		}, netnsutil.WithGrace(0))
 		must.NoError(t, err)
 		must.Eq(t, report{Kept: list("ensured", "new", "remade")}, r)
 		must.Len(t, 4, m.Names())
@@ -184,7 +184,7 @@ func TestNothingGoesWhenWantedFails(t *testing.T) {
 			{want(path), fs.ErrInvalid},
 			{func(context.Context) ([]string, error) { cancel(); return nil, nil }, context.Canceled},
 		} {
-			r, err := s.Reconcile(ctx, c.wanted, netnsutil.Grace(0))
+			r, err := s.Reconcile(ctx, c.wanted, netnsutil.WithGrace(0))
 			must.ErrorIs(t, err, c.err)
 			must.SliceEmpty(t, r.Removed)
 			must.Eq(t, list("a"), m.Names())
@@ -196,8 +196,8 @@ func TestFailedHookKeepsOnlyItsNamespace(t *testing.T) {
 	onBoth(t, func(t *testing.T, m machine, s *netnsutil.Store) {
 		create(t, s, "a", "b", "c", "entered")
 		broken := errors.New("CNI DEL failed")
-		r, err := s.Reconcile(testenv.Context(t), want(), netnsutil.Grace(0),
-			netnsutil.TearDown(func(_ context.Context, name, _ string) error {
+		r, err := s.Reconcile(testenv.Context(t), want(), netnsutil.WithGrace(0),
+			netnsutil.WithTearDown(func(_ context.Context, name, _ string) error {
 				switch name {
 				case "b":
 					return broken
@@ -226,9 +226,9 @@ func TestAdoption(t *testing.T) {
 		s := m.Store("driver", adoptOld)
 		must.NoError(t, s.Delete(testenv.Context(t), "old-deleted"))
 		must.Eq(t, report{Kept: list("old-busy", "old-leaked", "old-wanted")},
-			reconcile(t, s, nil, netnsutil.Grace(time.Hour)))
+			reconcile(t, s, nil, netnsutil.WithGrace(time.Hour)))
 		must.Eq(t, report{Removed: list("old-leaked"), Kept: list("old-wanted"), InUse: list("old-busy")},
-			reconcile(t, s, list("old-wanted"), netnsutil.KillProcs()))
+			reconcile(t, s, list("old-wanted"), netnsutil.KillInUse()))
 
 		// What was wanted is on record now, and needs the predicate no more.
 		must.Eq(t, report{Removed: list("old-wanted")}, reconcile(t, plain, nil))
@@ -263,7 +263,7 @@ func TestConcurrentPassesRemoveEachOnce(t *testing.T) {
 		var wg sync.WaitGroup
 		for range 3 {
 			wg.Go(func() {
-				r, err := s.Reconcile(ctx, want(), netnsutil.Grace(0))
+				r, err := s.Reconcile(ctx, want(), netnsutil.WithGrace(0))
 				removed.Add(int64(len(r.Removed)))
 				if err != nil {
 					failures.Add(1)
@@ -301,7 +301,7 @@ func TestOwnershipModel(t *testing.T) {
 					delete(model, name)
 				}
 			case 2:
-				_, err := s.Reconcile(ctx, want(name), netnsutil.Grace(0))
+				_, err := s.Reconcile(ctx, want(name), netnsutil.WithGrace(0))
 				must.NoError(rt, err)
 				maps.DeleteFunc(model, func(n, o string) bool { return o == owner && n != name })
 			case 3:

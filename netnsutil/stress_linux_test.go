@@ -174,7 +174,7 @@ func TestManyNamespacesWithConcurrentCreators(t *testing.T) {
 			running = false
 		case <-time.After(10 * time.Millisecond):
 		}
-		r, err := s.Reconcile(ctx, want(), netnsutil.Grace(time.Hour))
+		r, err := s.Reconcile(ctx, want(), netnsutil.WithGrace(time.Hour))
 		must.NoError(t, err)
 		must.SliceEmpty(t, r.Removed)
 	}

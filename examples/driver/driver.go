@@ -303,7 +303,7 @@ func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
 	if err == nil {
 		swept.Cgroups, err = p.reconcile(ctx, cgroups)
 	}
-	report, netnsErr := d.netns.Reconcile(ctx, fixed(namespaces), netnsutil.Grace(0))
+	report, netnsErr := d.netns.Reconcile(ctx, fixed(namespaces), netnsutil.WithGrace(0))
 	swept.Namespaces = report.Removed
 	errs = append(errs, err, ignore(netnsErr, fs.ErrPermission), d.retireParent(ctx))
 	return swept, errors.Join(errs...)

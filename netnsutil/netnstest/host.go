@@ -101,7 +101,7 @@ func (h *Host) Remove(name string) {
 }
 
 // SetInUse says whether the namespace has processes inside.
-// [netnsutil.KillProcs] ends them.
+// [netnsutil.KillInUse] ends them.
 func (h *Host) SetInUse(name string, inUse bool) {
 	h.t.Helper()
 	h.mu.Lock()

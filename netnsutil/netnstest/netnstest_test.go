@@ -31,7 +31,7 @@ func TestAdvancePassesTheGracePeriod(t *testing.T) {
 	must.FileExists(t, path)
 
 	host.Advance(time.Hour)
-	report, err := host.Store("driver").Reconcile(ctx, nothing, netnsutil.Grace(2*time.Hour))
+	report, err := host.Store("driver").Reconcile(ctx, nothing, netnsutil.WithGrace(2*time.Hour))
 	must.NoError(t, err)
 	must.Eq(t, netnsutil.Report{Kept: []string{"a"}}, report)
 	report, err = host.Store("driver").Reconcile(ctx, nothing)
