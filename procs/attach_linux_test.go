@@ -399,3 +399,25 @@ func TestAdoptCgroup(t *testing.T) {
 		mustBeDead(t, daemon...)
 	})
 }
+
+func TestStateFromBeforeAReboot(t *testing.T) {
+	dir := stateDir(t)
+	must.NoError(t, os.Mkdir(dir, 0o700))
+	must.NoError(t, os.WriteFile(dir+"/task.json", goldenTask, 0o600))
+	_, err := procs.Recover(t.Context(), dir)
+	must.ErrorIs(t, err, procs.ErrGone)
+
+	must.NoError(t, os.WriteFile(dir+"/exit.json", goldenExit[:len(goldenExit)/2], 0o600))
+	_, err = procs.Recover(t.Context(), dir)
+	must.ErrorIs(t, err, procs.ErrBadHandle)
+
+	must.NoError(t, os.WriteFile(dir+"/exit.json", goldenExit, 0o600))
+	task, err := procs.Recover(t.Context(), dir)
+	must.Eq(t, procs.Exit{
+		Code: 137, Signal: unix.SIGKILL, OOMKilled: true, OOMKills: 1,
+		Started: time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC), Ended: time.Date(2026, 1, 2, 4, 5, 6, 0, time.UTC),
+	}, wait(t, keep(t, task, err)))
+	must.Nil(t, task.Cgroup())
+	must.NoError(t, procs.Destroy(t.Context(), dir))
+	must.DirNotExists(t, dir)
+}

@@ -108,18 +108,18 @@ func stop(t testing.TB, task *procs.Task, grace time.Duration, opts ...procs.Sto
 	return exit
 }
 
-// A log is a file that takes a task's output.
-type log struct{ *os.File }
+// A logFile is a file that takes a task's output.
+type logFile struct{ *os.File }
 
-func newLog(t testing.TB) log {
+func newLog(t testing.TB) logFile {
 	t.Helper()
 	f, err := procs.OpenLog(filepath.Join(t.TempDir(), "log"))
 	must.NoError(t, err)
 	t.Cleanup(func() { f.Close() })
-	return log{f}
+	return logFile{f}
 }
 
-func (l log) String() string {
+func (l logFile) String() string {
 	data, _ := os.ReadFile(l.Name())
 	return string(data)
 }
@@ -132,7 +132,7 @@ func await(t testing.TB, out fmt.Stringer, text string, count int) string {
 }
 
 // startLogged starts a task, and waits until it has said "ready" count times.
-func startLogged(t testing.TB, spec procs.Spec, count int) (*procs.Task, log) {
+func startLogged(t testing.TB, spec procs.Spec, count int) (*procs.Task, logFile) {
 	t.Helper()
 	out := newLog(t)
 	spec.Stdout, spec.Stderr = out.File, out.File
@@ -250,7 +250,9 @@ func announced(t testing.TB, out fmt.Stringer) (list []procs.Process) {
 func mustBeDead(t testing.TB, list ...procs.Process) {
 	t.Helper()
 	for _, p := range list {
-		must.False(t, running(p), must.Sprintf("process %d survived", p.PID))
+		// A process leaves its cgroup a moment before it shows as a zombie.
+		s, _ := proc.ReadStat(p.PID)
+		must.False(t, running(p) && (!s.Exiting() || s.Threads > 1), must.Sprintf("process %d survived", p.PID))
 	}
 }
 

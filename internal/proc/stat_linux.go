@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -113,31 +114,29 @@ func numbers(path string) ([]int, error) {
 		return nil, pathError("open", path, err)
 	}
 	defer unix.Close(fd)
-	var names []string
+	const lengthAt, nameAt = 16, 19 // in struct linux_dirent64
+	var list []int
 	var buf [8192]byte
 	for {
-		n, err := unix.ReadDirent(fd, buf[:])
-		if errors.Is(err, unix.EINTR) {
+		n, err := unix.Getdents(fd, buf[:])
+		switch {
+		case errors.Is(err, unix.EINTR):
 			continue
-		}
-		if err != nil {
+		case err != nil:
 			return nil, pathError("list", path, err)
+		case n == 0:
+			return list, nil
 		}
-		if n == 0 {
-			break
-		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
-	}
-	list := make([]int, 0, len(names))
-	for _, name := range names {
-		if name[0] > '9' {
-			continue
-		}
-		if n, err := strconv.Atoi(name); err == nil {
-			list = append(list, n)
+		for entry := buf[:n]; len(entry) > 0; entry = entry[binary.NativeEndian.Uint16(entry[lengthAt:]):] {
+			number, end := 0, nameAt
+			for ; '0' <= entry[end] && entry[end] <= '9'; end++ {
+				number = 10*number + int(entry[end]-'0')
+			}
+			if end > nameAt && entry[end] == 0 {
+				list = append(list, number)
+			}
 		}
 	}
-	return list, nil
 }
 
 // Descriptors lists the caller's open descriptors. One of them, which served
