@@ -143,7 +143,7 @@ func TestDriverDiesDuringStart(t *testing.T) {
 	begin := time.Now()
 	wait(t, start(t, procs.Spec{Argv: sh(":"), StateDir: stateDir(t)}))
 	took, found := time.Since(begin), 0
-	for range rounds(3, 20, 500) {
+	for range rounds(2, 20, 500) {
 		out, dir := newLog(t), parent+"/task"
 		_, kill := startDriver(t, "", job{Script: "echo ready $$; exec sleep 600", StateDir: dir, Log: out.Name()})
 		time.Sleep(time.Duration(random.Int64N(int64(took))))

@@ -17,14 +17,16 @@
 //
 // # The helper
 //
-// Go cannot run code between fork and exec. On amd64, a task that needs no more
-// than a cgroup v2 group, a network namespace and a directory is cloned
-// straight into place. Any other goes through a helper, which is the caller's
-// own binary, run again; so is the supervisor. It takes over in an init
-// function, so main needs no change, but the init functions of other packages
-// may run first. They see an environment that is neither the caller's nor the
-// task's, and their output is discarded. If they are slow or have side effects,
-// or the binary is setuid or has file capabilities, build
+// Go cannot run code between fork and exec. On amd64 and arm64, from Linux 5.9,
+// a task that needs no more than a cgroup v2 group, a network namespace and a
+// directory is cloned straight into place.
+//
+// Any other goes through a helper, which is the caller's own binary, run again;
+// so is the supervisor. It takes over in an init function, so main needs no
+// change, but the init functions of other packages may run first. They see an
+// environment that is neither the caller's nor the task's, and their output is
+// discarded. If they are slow or have side effects, or the binary is setuid or
+// has file capabilities, build
 //
 //	package main
 //

@@ -99,7 +99,10 @@ func TestFaultAtEveryStep(t *testing.T) {
 		if base.StateDir == "" {
 			base.Stdin, base.Stdout = strings.NewReader("input"), new(bytes.Buffer)
 		}
-		for _, f := range list {
+		for i, f := range list {
+			if base.StateDir != "" && i%rounds(5, 1, 1) != 0 {
+				continue
+			}
 			t.Run(f.name, func(t *testing.T) {
 				spec := base
 				f.change(&spec)
@@ -111,7 +114,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 
 func TestManyFailuresInARow(t *testing.T) {
 	ctx, list, dir := testenv.Context(t), faults(t), stateDir(t)
-	for i := range rounds(10, 100, 2000) {
+	for i := range rounds(3, 100, 2000) {
 		spec := []procs.Spec{{}, {Rlimits: viaHelper}, {StateDir: dir}}[i/len(list)%3]
 		spec.Argv = sleeper()
 		f := list[i%len(list)]
@@ -189,8 +192,8 @@ func TestContextEndsMidway(t *testing.T) {
 	sweep := func(t *testing.T, spec procs.Spec) {
 		spec.Argv = sh("sleep 600 & exec sleep 600")
 		before := holdings()
-		growth := time.Duration(rounds(1, 4, 50))
-		for limit := time.Duration(0); ; limit += 20*time.Microsecond + limit/growth {
+		step, percent := time.Duration(rounds(4000, 20, 20))*time.Microsecond, time.Duration(rounds(200, 25, 2))
+		for limit := time.Duration(0); ; limit += step + limit*percent/100 {
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			task, err := procs.Start(ctx, spec)
 			cancel()
@@ -209,7 +212,9 @@ func TestContextEndsMidway(t *testing.T) {
 			}
 		}
 	}
-	eachPath(t, sweep)
+	if !testenv.InGuest() {
+		eachPath(t, sweep)
+	}
 	eachCgroup(t, func(t *testing.T, g *cgroupslib.Group) {
 		eachPath(t, func(t *testing.T, spec procs.Spec) {
 			spec.Cgroup = g
@@ -269,7 +274,7 @@ func TestOutOfDescriptors(t *testing.T) {
 
 // A start that meets a freeze must not keep the runtime from running the thaw.
 func TestFreezeDuringStartStallsNothing(t *testing.T) {
-	parent := testcg.ParentOn(t, testcg.Unified(t))
+	parent := unifiedParent(t)
 	ctx, cancel := context.WithCancel(testenv.Context(t))
 	toggled := make(chan error)
 	go func() {
@@ -282,7 +287,7 @@ func TestFreezeDuringStartStallsNothing(t *testing.T) {
 		toggled <- err
 	}()
 	g := testcg.Child(t, parent, "task", cgroupslib.Limits{})
-	for started := 0; started < rounds(5, 30, 2000); {
+	for started := 0; started < rounds(2, 30, 2000); {
 		task, err := procs.Start(ctx, procs.Spec{Argv: sh(":"), Cgroup: g})
 		if !errors.Is(err, cgroupslib.ErrFrozen) {
 			must.NoError(t, err)

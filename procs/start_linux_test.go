@@ -393,6 +393,6 @@ func TestProbe(t *testing.T) {
 	must.Eq(t, s.Direct, works(procs.Spec{Helper: "/nowhere"}))
 	if testenv.InGuest() && os.Geteuid() == 0 {
 		must.True(t, s.User && s.NetNS && s.LowerOOMScore && s.RaiseRlimits)
-		must.Eq(t, runtime.GOARCH == "amd64", s.Direct)
+		must.Eq(t, runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64", s.Direct)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/taskstate"
 )
 
@@ -55,17 +56,15 @@ func (t *Task) signal(sig os.Signal) error {
 }
 
 // noteKill keeps the coming SIGKILL from being blamed on memory, here and in
-// any other process that sees the exit. That matters only after an OOM kill,
-// and does not apply if the main process is dying already.
+// any other process that sees the exit, unless another came first.
 func (t *Task) noteKill() {
-	if t.cgroup == nil || !alive(t.main) || t.record.OOMKills(t.cgroup) <= 0 {
-		return
-	}
-	if s, err := t.record.Process.Stat(); err != nil || s.Killed() {
+	if t.cgroup == nil || t.record.Cgroup.OOMKills == taskstate.Unknown || !alive(t.main) || proc.Doomed(t.PID()) {
 		return
 	}
 	t.killed.Store(true)
-	_ = taskstate.MarkKilled(t.cgroup, t.record.ID) // no reason to spare the task
+	if t.record.OOMKills(t.cgroup) > 0 {
+		_ = taskstate.MarkKilled(t.cgroup, t.record.ID) // no reason to spare the task
+	}
 }
 
 // inCgroup runs f, and reports true, if the cgroup is still this task's. No
@@ -196,7 +195,7 @@ func (t *Task) waitEmpty(ctx context.Context) error {
 func (t *Task) kill(ctx context.Context) error {
 	t.noteKill()
 	owns, err := t.inCgroup(ctx, func() error { return emptyCgroup(ctx, t.cgroup) })
-	if owns && err == nil && t.supervisor == nil {
+	if owns && err == nil && t.supervisor == nil && t.heldByKernel() {
 		// The cgroup is empty a moment before the main process is seen to end.
 		// If that takes longer, it has left the cgroup.
 		brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)

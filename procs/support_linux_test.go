@@ -188,8 +188,15 @@ func eachCgroup(t *testing.T, f func(*testing.T, *cgroupslib.Group)) {
 	}
 }
 
+func unifiedParent(t testing.TB) *cgroupslib.Group {
+	if testcg.Host(t).Mode() == cgroupslib.V1 {
+		t.Skip("needs a v2 tree")
+	}
+	return testcg.ParentOn(t, testcg.Unified(t))
+}
+
 func unifiedGroup(t testing.TB) *cgroupslib.Group {
-	return testcg.Child(t, testcg.ParentOn(t, testcg.Unified(t)), "task", cgroupslib.Limits{})
+	return testcg.Child(t, unifiedParent(t), "task", cgroupslib.Limits{})
 }
 
 // eachContainment runs f with a spec for each guarantee.

@@ -132,7 +132,7 @@ func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 	}
 	if t.main == nil {
 		exit.Ended = time.Time{}
-	} else if !alive(t.supervisor) && (t.record.Cgroup == nil || !t.record.Cgroup.Exclusive) {
+	} else if !alive(t.supervisor) && !t.heldByKernel() {
 		// Until it is reaped, it vouches for the orphans in its session.
 		_, _ = t.family.Scan() // Stop scans again, and reports what fails
 	}
@@ -215,6 +215,12 @@ func (t *Task) checkRunning() error {
 		return ErrGone
 	}
 	return nil
+}
+
+// heldByKernel reports whether the task was started alone in a real cgroup. A
+// fake one can lose an orphan, and so needs the help of the process tree.
+func (t *Task) heldByKernel() bool {
+	return t.cgroup != nil && t.record.Cgroup.Exclusive && !t.cgroup.Fake()
 }
 
 // ownsCgroup reports whether all that is in the cgroup is this task's.

@@ -280,7 +280,7 @@ func TestTerminal(t *testing.T) {
 }
 
 func TestOOMVerdict(t *testing.T) {
-	eachPath(t, func(t *testing.T, spec procs.Spec) {
+	test := func(t *testing.T, spec procs.Spec) {
 		spec.Cgroup = smallGroup(t)
 		verdict := func(exit procs.Exit) string {
 			return fmt.Sprintf("code %d, OOM %t, kills %d", exit.Code, exit.OOMKilled, exit.OOMKills)
@@ -304,7 +304,8 @@ func TestOOMVerdict(t *testing.T) {
 
 		task, _ = startLogged(t, spec, 1)
 		start(t, procs.Spec{Argv: sleeper(), Cgroup: spec.Cgroup, IfOccupied: procs.Evict})
-		exit := wait(t, task)
-		must.Eq(t, "code 137, OOM false, kills 1", verdict(exit))
-	})
+		must.Eq(t, "code 137, OOM false, kills 1", verdict(wait(t, task)))
+	}
+	t.Run("child", func(t *testing.T) { test(t, procs.Spec{}) })
+	t.Run("supervised", func(t *testing.T) { test(t, procs.Spec{StateDir: stateDir(t)}) })
 }

@@ -1,15 +1,21 @@
 package helper
 
 import (
+	"context"
+	"errors"
+	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 	"testing"
 
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testenv/testcg"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -62,4 +68,40 @@ func TestHelperObeysOnlyItsParent(t *testing.T) {
 	theirs.Close()
 	_, err = ours.readReply()
 	must.ErrorContains(t, err, "only from its parent")
+}
+
+func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
+	if testcg.Host(t).Mode() == cgroupslib.V1 {
+		t.Skip("needs a v2 tree")
+	}
+	g := testcg.Child(t, testcg.ParentOn(t, testcg.Unified(t)), "task", cgroupslib.Limits{})
+	must.NoError(t, g.Freeze(testenv.Context(t)))
+	dir, err := os.Open(g.Dir("freezer"))
+	must.NoError(t, err)
+	defer dir.Close()
+	r, w, err := os.Pipe()
+	must.NoError(t, err)
+	defer r.Close()
+	defer w.Close()
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	result, fd := make(chan error, 1), int(dir.Fd())
+	go func() {
+		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, Files{Stdio: [3]int{fd, fd, fd}}, fd)
+		result <- err
+	}()
+	testenv.Eventually(t, "the child to be born", func() bool {
+		pids, _ := g.Procs()
+		return len(pids) > 0 || len(result) > 0
+	})
+	runtime.GC() // which stops the world
+	w.Close()
+	_, err = r.Read(make([]byte, 1))
+	must.ErrorIs(t, err, io.EOF) // the child holds no copy
+	cancel()
+	if err = <-result; errors.Is(err, ErrNeedsHelper) {
+		t.Skip("no direct clone here")
+	}
+	must.ErrorIs(t, err, context.Canceled)
 }

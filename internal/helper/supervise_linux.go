@@ -2,7 +2,6 @@ package helper
 
 import (
 	"context"
-	"errors"
 	"os"
 	"os/signal"
 	"time"
@@ -114,8 +113,8 @@ func keepInMemory(data []byte) (int, error) {
 func reapAll(task *taskstate.Task, dir *taskstate.Dir) {
 	for recorded := false; ; {
 		pid, status, err := proc.Waitid(unix.P_ALL, 0, unix.WEXITED|unix.WNOWAIT|unix.WALL)
-		if errors.Is(err, unix.ECHILD) {
-			return
+		if err != nil {
+			return // ECHILD
 		}
 		if pid == task.Process.PID && !recorded {
 			recorded = true

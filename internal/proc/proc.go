@@ -47,7 +47,6 @@ type Stat struct {
 
 const (
 	flagExiting      = 0x4
-	flagSignaled     = 0x400
 	flagKernelThread = 0x200000
 
 	tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs Linux
@@ -59,9 +58,6 @@ func (s Stat) Alive() bool { return s.State != 'Z' && s.State != 'X' || s.Thread
 
 // Exiting reports whether the leading thread has ended or is ending.
 func (s Stat) Exiting() bool { return s.Flags&flagExiting != 0 }
-
-// Killed reports whether the process is ending because of a signal.
-func (s Stat) Killed() bool { return s.Flags&flagSignaled != 0 }
 
 // Kernel reports whether this is a kernel thread.
 func (s Stat) Kernel() bool { return s.Flags&flagKernelThread != 0 }

@@ -73,9 +73,12 @@ func TestWaitCanBeRepeatedAndCancelled(t *testing.T) {
 	must.ErrorIs(t, <-results, context.Canceled)
 	must.ErrorIs(t, <-results, context.Canceled)
 	must.True(t, fd.Running())
+	must.False(t, Doomed(id.PID))
 	must.NoError(t, fd.Signal(syscall.SIGKILL))
+	must.True(t, Doomed(id.PID))
 	must.NoError(t, <-results)
 	must.NoError(t, <-results)
+	must.True(t, Doomed(id.PID))
 
 	must.EqError(t, cmd.Wait(), "signal: killed")
 	must.ErrorIs(t, fd.Signal(0), ErrGone)

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -93,6 +94,16 @@ func (id ID) Stat() (Stat, error) {
 		return Stat{}, fmt.Errorf("PID %d was reused: %w", id.PID, ErrGone)
 	}
 	return s, err
+}
+
+// Doomed reports whether the process has been sent SIGKILL, or is gone. The
+// signal shows as pending from when it is sent until the process is reaped.
+func Doomed(pid int) bool {
+	data, err := ReadFile(dir(pid)+"/status", make([]byte, 0, 2048))
+	_, rest, _ := bytes.Cut(data, []byte("\nShdPnd:\t"))
+	mask, _, _ := bytes.Cut(rest, []byte("\n"))
+	low, _ := strconv.ParseUint(string(mask[max(0, len(mask)-8):]), 16, 32) // 0 if unreadable
+	return errors.Is(err, ErrGone) || low&(1<<(unix.SIGKILL-1)) != 0
 }
 
 // ID returns the identity of a process that was read during this boot.
