@@ -26,6 +26,7 @@ import (
 	"github.com/corral/corral/internal/testenv/testcg"
 	"github.com/corral/corral/oomscore"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/sandbox"
 )
 
 func TestStartGivesExactlyWhatWasAsked(t *testing.T) {
@@ -200,6 +201,17 @@ func TestUser(t *testing.T) {
 	must.StrContains(t, out.String(), g.String())
 }
 
+func TestUserInCpuset(t *testing.T) {
+	testenv.Guest(t)
+	g := testcg.Child(t, testcg.Parent(t, "cpuset"), "task", cgroupslib.Limits{})
+	must.NoError(t, os.WriteFile(g.Dir("cpuset")+"/cpuset.cpus", []byte("1"), 0))
+	for _, policy := range []*sandbox.Policy{nil, {Capabilities: &sandbox.Capabilities{}}} {
+		out := run(t, procs.Spec{Argv: []string{"cat", "/proc/self/status"}, User: "70001", Cgroup: g, Sandbox: policy})
+		must.StrContains(t, out, "Cpus_allowed_list:\t1\n")
+		must.StrContains(t, out, "CapPrm:\t0000000000000000")
+	}
+}
+
 func TestUserByName(t *testing.T) {
 	account, err := user.Current()
 	if os.Geteuid() == 0 {
@@ -249,8 +261,10 @@ func withNetRaw(t *testing.T, program string) string {
 func TestFileCapabilitiesWork(t *testing.T) {
 	cat, err := exec.LookPath("cat")
 	must.NoError(t, err)
-	out := run(t, procs.Spec{Argv: []string{withNetRaw(t, cat), "/proc/self/status"}, User: "70001"})
-	must.StrContains(t, out, "CapEff:\t0000000000002000")
+	spec := procs.Spec{Argv: []string{withNetRaw(t, cat), "/proc/self/status"}, User: "70001"}
+	must.StrContains(t, run(t, spec), "CapEff:\t0000000000002000")
+	spec.Sandbox = &sandbox.Policy{NoNewPrivs: true}
+	must.StrContains(t, run(t, spec), "CapPrm:\t0000000000000000")
 }
 
 func init() {

@@ -37,6 +37,9 @@ func become(c conn, p *Program, files Files, parent int) error {
 	if err := pending.AfterUser(); err != nil {
 		return Fail(StepSandbox, err)
 	}
+	if err := last.settleCapabilities(p); err != nil {
+		return Fail(StepUser, err)
+	}
 	if p.Dir != "" {
 		if err := os.Chdir(p.Dir); err != nil {
 			return Fail(StepDir, err)
@@ -142,6 +145,9 @@ func changeUser(u *taskstate.User) error {
 	if u == nil {
 		return nil
 	}
+	// A thread may not move its process to a cpuset if another is permitted more
+	// than it, so the permitted set stays until the finale has joined.
+	_ = unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0) // if this matters, joining fails
 	if _, _, errno := unix.RawSyscall(sysSetgroups, uintptr(len(u.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(u.Groups))), 0); errno != 0 {
 		return fmt.Errorf("set groups %v: %w", u.Groups, errno)
 	}
@@ -156,7 +162,16 @@ func changeUser(u *taskstate.User) error {
 
 // A finale is the system calls after which the Go runtime may be unable to get
 // a thread or memory, so all that they need is made beforehand.
-type finale struct{ calls []finalCall }
+type finale struct {
+	calls []finalCall
+	caps  *capabilities // what a user other than root is left with, after joining
+}
+
+// capabilities holds the arguments of capset.
+type capabilities struct {
+	header unix.CapUserHeader
+	data   [2]unix.CapUserData
+}
 
 type finalCall struct {
 	number, a1, a2, a3 uintptr
@@ -182,6 +197,11 @@ func newFinale(p *Program, join []int) (*finale, error) {
 	for _, fd := range join {
 		add(StepCgroup, "join", finalCall{number: unix.SYS_WRITE, a1: uintptr(fd), a2: uintptr(unsafe.Pointer(self)), a3: 1, keep: self})
 	}
+	if p.User != nil && p.User.UID != 0 {
+		c := &capabilities{header: unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}}
+		f.caps = c
+		add(StepUser, "drop capabilities", finalCall{number: unix.SYS_CAPSET, a1: uintptr(unsafe.Pointer(&c.header)), a2: uintptr(unsafe.Pointer(&c.data)), keep: c})
+	}
 	e, err := newExecArgs(p)
 	if err != nil {
 		return nil, err
@@ -189,6 +209,19 @@ func newFinale(p *Program, join []int) (*finale, error) {
 	args := e.args()
 	add(StepExec, p.Path, finalCall{number: unix.SYS_EXECVE, a1: args[0], a2: args[1], a3: args[2], keep: e})
 	return f, nil
+}
+
+// settleCapabilities leaves the user those that a sandbox chose, or else none.
+// Under no_new_privs the permitted set is all that limits file capabilities.
+func (f *finale) settleCapabilities(p *Program) error {
+	if f.caps == nil || p.Confine == nil || !p.Confine.LimitCaps {
+		return nil
+	}
+	err := unix.Capget(&f.caps.header, &f.caps.data[0])
+	for i := range f.caps.data {
+		f.caps.data[i].Permitted = f.caps.data[i].Effective
+	}
+	return os.NewSyscallError("capget", err)
 }
 
 // run does not return. Being nosplit, it cannot be asked to yield either, which
