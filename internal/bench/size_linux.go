@@ -1,0 +1,28 @@
+package main
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// binarySize compares the programs in cmd/size with the one that uses no library.
+func binarySize(w *worker) {
+	path := func(name string) string { return filepath.Join(w.scratch, "size", name) }
+	added := func(name string) (mb float64, text string) {
+		mb = float64(must(os.Stat(path(name))).Size()-must(os.Stat(path("base"))).Size()) / 1e6
+		expect(mb > 0, "%s adds nothing", name)
+		return mb, fmt.Sprintf("%.2f MB, %d modules", mb, len(must(buildinfo.ReadFile(path(name))).Deps))
+	}
+	ours, ourText := added("cgroupslib")
+	best, bestText := added(opencontainers)
+	other, otherText := added(containerd)
+	bestText, otherText = bestText+" ("+opencontainers+")", otherText+" ("+containerd+")"
+	if other < best {
+		best, bestText, otherText = other, otherText, bestText
+	}
+	all, allText := added("all")
+	emit(line{comparisons, []string{"Added to a binary by `cgroupslib`", ourText, bestText, otherText, "", digits(best/ours) + "×", "under 1 MB", verdict(ours < 1)}},
+		bounded("Added to a binary by all six packages", allText, "under 3 MB", all < 3))
+}

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	assert "github.com/shoenig/test/must"
+)
+
+func TestTargetIsHeldAgainstTheBestPeer(t *testing.T) {
+	ours, slow, fast := result{"", time.Millisecond}, result{"slow", time.Second}, result{"fast", 7500 * time.Microsecond}
+	var out strings.Builder
+	printTables(&out, []line{compare("a", 8, ours, result{}, slow, fast), compare("b", 7.5, ours, result{"", 900}, fast)})
+	assert.StrContains(t, out.String(), "| a | 1.00 ms | 7.50 ms (fast) | 1.00 s (slow) |  | 7.50× | 8× | **no** |\n")
+	assert.StrContains(t, out.String(), "| b | 1.00 ms | 7.50 ms (fast) |  | 900 ns | 7.50× | 7.5× | yes |\n")
+	assert.StrNotContains(t, out.String(), "Growth")
+}
+
+func TestRaceRotatesAndLeavesOutTheRehearsal(t *testing.T) {
+	var order string
+	entrant := func(name string, laps ...time.Duration) contender {
+		return contender{name, func(l *lap) { order, l.took, laps = order+name, laps[0], laps[1:] }}
+	}
+	got := schedule{rounds: 3}.race(entrant("a", 1000, 1, 9, 2), entrant("b", 1000, 7, 5, 6))
+	assert.Eq(t, "ab"+"ab"+"ba"+"ab", order)
+	assert.SliceEqOp(t, []result{{"a", 2}, {"b", 6}}, got)
+}
+
+func TestUnknownRowIsRefused(t *testing.T) {
+	_, err := selectRows("cpuset,nope")
+	assert.ErrorContains(t, err, `no row "nope"`)
+}
