@@ -100,7 +100,7 @@ func (l leak) delete() {
 func reconcileNamespaces(w *worker) {
 	store := must(netnsutil.NewStore("bench"))
 	ours := func(leaks []leak) {
-		report := must(store.Reconcile(w.ctx, func(context.Context) ([]string, error) { return nil, nil }, netnsutil.Grace(0)))
+		report := must(store.Reconcile(w.ctx, func(context.Context) ([]string, error) { return nil, nil }, netnsutil.WithGrace(0)))
 		expect(len(report.Removed) == len(leaks), "removed %d of %d", len(report.Removed), len(leaks))
 	}
 	sweeper := func(name string, n int, sweep func([]leak)) contender {
