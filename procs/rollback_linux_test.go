@@ -192,8 +192,8 @@ func TestContextEndsMidway(t *testing.T) {
 	sweep := func(t *testing.T, spec procs.Spec) {
 		spec.Argv = sh("sleep 600 & exec sleep 600")
 		before := holdings()
-		step, percent := time.Duration(rounds(4000, 20, 20))*time.Microsecond, time.Duration(rounds(200, 25, 2))
-		for limit := time.Duration(0); ; limit += step + limit*percent/100 {
+		step, percent := time.Duration(rounds(4000, 20, 20))*time.Microsecond, rounds(200, 25, 2)
+		for limit := time.Duration(0); ; limit += step + time.Duration(int64(limit)*int64(percent)/100) {
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			task, err := procs.Start(ctx, spec)
 			cancel()
