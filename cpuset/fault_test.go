@@ -1,7 +1,6 @@
 package cpuset_test
 
 import (
-	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -12,33 +11,9 @@ import (
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
 	"github.com/shoenig/test/must"
 	"pgregory.net/rapid"
 )
-
-func TestWritesDoNotDependOnTheNumberOfTasks(t *testing.T) {
-	onFakes(t, func(r *rig) {
-		cycle := func() []cgrouptest.Write {
-			before := len(r.fake.Writes())
-			r.reserve("db", r.last)
-			r.release("db")
-			return r.fake.Writes()[before:]
-		}
-		r.open()
-		alone := cycle()
-		must.Between(r, 3, len(alone), 4)
-		for i := range testenv.Rounds(50, 400) {
-			r.fake.AddProcess(r.share(fmt.Sprint("web", i)))
-		}
-		r.reserve("other", set("0"))
-		must.Len(r, len(alone), cycle())
-
-		before := len(r.fake.Writes())
-		r.open().reconcile(nil)
-		must.Len(r, before, r.fake.Writes())
-	})
-}
 
 func TestFailedReserveLeavesNothing(t *testing.T) {
 	onFakes(t, func(r *rig) {

@@ -54,8 +54,13 @@ const (
 	// reason. It is allCPUs if the parent had all that it could.
 	attrParent = "cpuset.parent"
 	allCPUs    = "all"
-	// attrTask tells a task's group from its siblings in a borrowed v1 parent.
-	attrTask = "cpuset.task"
+	// attrPending, on the reserve pool, names the directory of the task that the
+	// lock's holder is making or removing. The next holder finds it only after a crash.
+	attrPending = "cpuset.pending"
+
+	// The values of cgfs.AttrStructural. On v1 markTask tells a task's group from
+	// the parent's other children, and keeps Group.Reconcile off it.
+	markPool, markTask = "cpuset", "cpuset.task"
 )
 
 // OpenPartition makes or finds the partition of parent's CPUs, repairs whatever a
@@ -204,7 +209,7 @@ func ensurePool(top *cgfs.Handle, name string) (cgfs.Node, error) {
 	if !top.Owned && len(children)+len(pids) > 0 {
 		return cgfs.Node{}, fmt.Errorf("%s is in use by another manager: %w", h.Dir(), cgfs.ErrBorrowed)
 	}
-	return h.Node, h.SetAttr(cgfs.AttrStructural, "cpuset")
+	return h.Node, h.SetAttr(cgfs.AttrStructural, markPool)
 }
 
 // prepare does what a new partition needs once.

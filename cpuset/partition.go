@@ -20,7 +20,7 @@ import (
 // On v2 a task is in corral-share/NAME or corral-reserve/NAME beneath the parent.
 // On v1 it is in NAME, except that its cpuset is corral-share, which all sharing
 // tasks are in together, or corral-reserve/NAME. Find a task again with
-// [Partition.Group], not through the parent.
+// [Partition.Group], not through the parent, whose Reconcile leaves tasks alone.
 type Partition struct {
 	parent *cgfs.Group
 	rest   *cgfs.Group // the parent outside the cpuset hierarchy; no nodes on v2
@@ -68,8 +68,7 @@ func (p *Partition) Share(ctx context.Context, name string, limits cgroupslib.Li
 		if err := s.sync(); err != nil {
 			return err
 		}
-		made, err := p.create(ctx, p.rest.With(p.share), dir, limits)
-		g = (*cgroupslib.Group)(made)
+		g, err = s.add(dir, func() (*cgfs.Group, error) { return p.create(ctx, p.rest.With(p.share), dir, limits) })
 		return err
 	})
 	return g, err
@@ -103,9 +102,9 @@ func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free
 		if err := s.canReserve(picked); err != nil {
 			return err
 		}
-		made, err := s.addReservation(ctx, dir, picked, limits)
+		g, err = s.add(dir, func() (*cgfs.Group, error) { return s.addReservation(ctx, dir, picked, limits) })
 		if err == nil {
-			g, cpus = (*cgroupslib.Group)(made), picked
+			cpus = picked
 		}
 		return err
 	})
@@ -138,7 +137,7 @@ func (p *Partition) create(ctx context.Context, in *cgfs.Group, dir string, limi
 	if err != nil || len(p.rest.Nodes()) == 0 {
 		return g, err
 	}
-	if err := g.SetAttr(attrTask, "1"); err != nil {
+	if err := g.SetAttr(cgfs.AttrStructural, markTask); err != nil {
 		return nil, cgfs.Join(err, g.RemoveIfEmpty())
 	}
 	return g, nil
@@ -198,14 +197,12 @@ func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 // was removed by other means, its CPUs return with the next change to the partition.
 func (p *Partition) Release(ctx context.Context, name string) error {
 	return p.doTask("release", name, func(dir string) error {
+		g, err := p.find(dir)
+		if err != nil {
+			return ignore(err, cgfs.ErrGone)
+		}
 		release := func(how func(*cgfs.Group) error) func(*state) error {
-			return func(s *state) error {
-				g, err := p.find(dir)
-				if g != nil {
-					err = remove(g, how)
-				}
-				return cgfs.Join(err, s.reload())
-			}
+			return func(s *state) error { return s.drop(dir, g, how) }
 		}
 		// Usually the task has ended and the lock is free.
 		now, cancel := context.WithCancel(ctx)
@@ -214,7 +211,6 @@ func (p *Partition) Release(ctx context.Context, name string) error {
 			return nil
 		}
 		// Dying can take long, and must neither hold the lock nor wait for it.
-		g, err := p.find(dir)
 		if g != nil {
 			err = ignore(g.Kill(ctx), cgfs.ErrGone)
 		}

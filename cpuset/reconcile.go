@@ -78,7 +78,7 @@ func (p *Partition) reconcile(ctx context.Context, wanted func(context.Context) 
 		}
 		list, err := &report.Kept, error(nil)
 		if _, isWanted := slices.BinarySearch(keep, t.name); !isWanted {
-			list, err = p.settle(ctx, t.group, c, &report)
+			list, err = p.settle(ctx, t, c, &report)
 		}
 		if err == nil {
 			*list = append(*list, t.name)
@@ -99,7 +99,8 @@ func (p *Partition) reconcile(ctx context.Context, wanted func(context.Context) 
 }
 
 // settle deals with an unwanted task, and returns the list that it belongs in.
-func (p *Partition) settle(ctx context.Context, g *cgfs.Group, c reconcileConfig, report *cgroupslib.Report) (*[]string, error) {
+func (p *Partition) settle(ctx context.Context, t task, c reconcileConfig, report *cgroupslib.Report) (*[]string, error) {
+	g := t.group
 	var young, starting bool
 	primary, err := g.Primary()
 	if err == nil {
@@ -131,7 +132,7 @@ func (p *Partition) settle(ctx context.Context, g *cgfs.Group, c reconcileConfig
 		}
 		how = func(part *cgfs.Group) error { return part.Remove(ctx) }
 	}
-	err = p.locked(ctx, func(s *state) error { return cgfs.Join(remove(g, how), s.reload()) })
+	err = p.locked(ctx, func(s *state) error { return s.drop(t.dir, g, how) })
 	if !c.kill && errors.Is(err, syscall.EBUSY) {
 		return &report.InUse, nil
 	}

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
@@ -92,11 +94,61 @@ func TestReconcileSparesTasksMadeDuringThePass(t *testing.T) {
 	})
 }
 
-func TestReconcileOfTheParentSparesThePools(t *testing.T) {
+func TestReconcileOfTheParentSparesThePartition(t *testing.T) {
 	onAllHosts(t, func(r *rig) {
-		before := r.open().tree()
-		_, err := r.parent.Reconcile(r.ctx, wanting(), cgroupslib.WithGrace(0))
+		r.run(r.open().share("web"))
+		r.reserve("db", r.last)
+		before := r.tree()
+		r.create(r.parent, "plain")
+		_, err := r.parent.Reconcile(r.ctx, wanting(), cgroupslib.WithGrace(0), cgroupslib.KillInUse())
 		must.NoError(r, err)
 		must.Eq(r, before, r.tree())
 	})
+}
+
+// On v1 sharing tasks lie among the parent's other children.
+func TestOtherChildrenOfTheParentAreNoTasks(t *testing.T) {
+	onAllHosts(t, func(r *rig) {
+		if r.open(); r.v2() {
+			r.run(r.create(r.parent, "plain"))
+		} else {
+			r.run(r.create((*cgroupslib.Group)((*cgfs.Group)(r.parent).Without(cgfs.Cpuset)), "plain"))
+		}
+		before := r.tree()
+		must.SliceEmpty(r, r.reconcile(nil, cpuset.WithGrace(0), cpuset.KillInUse()).Removed)
+		r.release("plain")
+		must.Eq(r, before, r.tree())
+	})
+}
+
+func TestSlowReleaseSparesASuccessor(t *testing.T) {
+	for _, mode := range fakeModes {
+		synctest.Test(t, func(t *testing.T) {
+			r := fakeRig(t, mode).open()
+			old := r.reserve("db", r.last)
+			r.run(old)
+			n, err := (*cgfs.Group)(old).Node(cgfs.Cpuset)
+			must.NoError(t, err)
+			pool, err := n.Parent()
+			must.NoError(t, err)
+			unlock, err := cgfs.NewGroup(nil, pool).Lock(r.ctx)
+			must.NoError(t, err)
+
+			// It kills the task, and is asleep between tries for the lock when
+			// another process releases the task and starts it again.
+			slow, released := r.p, make(chan error)
+			go func() { released <- slow.Release(r.ctx, "db") }()
+			time.Sleep(time.Second)
+			synctest.Wait()
+			unlock()
+			r.open().release("db")
+			successor := r.reserve("db", r.last)
+			pid := r.run(successor)
+
+			must.NoError(t, <-released)
+			pids, err := successor.Procs()
+			must.NoError(t, err)
+			must.Eq(t, []int{pid}, pids)
+		})
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
 )
@@ -21,6 +20,7 @@ type state struct {
 	reserved        map[string]Set // by directory
 	// unfinished are the reservations with no CPUs, whose makers died.
 	unfinished []string
+	pending    string // see attrPending
 }
 
 // locked calls f with the partition's lock, which is that of the reserve pool.
@@ -58,6 +58,9 @@ func (s *state) load() (err error) {
 		return err
 	}
 	if s.system, err = attrSet(s.reserve, attrSystem); err != nil {
+		return err
+	}
+	if s.pending, err = s.reserve.Attr(attrPending); err != nil {
 		return err
 	}
 	s.reserved, s.unfinished = map[string]Set{}, nil
@@ -165,28 +168,4 @@ func (s *state) sync() error {
 	return update(s.share, cpusFile, s.shared())
 }
 
-// sweep removes the unfinished reservations. One that holds processes was made
-// by someone else, and is left for Release.
-func (s *state) sweep() error {
-	for _, dir := range s.unfinished {
-		g, err := s.p.find(dir)
-		if err == nil && g != nil {
-			err = remove(g, (*cgfs.Group).RemoveIfEmpty)
-		}
-		if err := ignore(err, syscall.EBUSY); err != nil {
-			return err
-		}
-	}
-	s.unfinished = nil
-	return nil
-}
-
 func (s *state) repair() error { return cgfs.Join(s.sweep(), s.sync()) }
-
-// reload brings the pools up to date after a removal, whole or not.
-func (s *state) reload() error {
-	if err := s.load(); err != nil {
-		return err
-	}
-	return s.sync()
-}

@@ -10,32 +10,38 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// find returns a task's group, finished or not, or nil if there is none.
+// find returns a task's group, or nil if there is none. It may be unfinished.
 func (p *Partition) find(dir string) (*cgfs.Group, error) {
+	g, certain, err := p.locate(dir)
+	if g == nil || certain {
+		return g, err
+	}
+	if mark, err := g.Attr(cgfs.AttrStructural); mark != markTask {
+		return nil, ignore(err, cgfs.ErrGone)
+	}
+	return g, nil
+}
+
+// locate returns the group that is where a task's would be, or nil. It is certain
+// to be a task's if it is in a pool, but on v1 sharing tasks lie among the parent's
+// other children.
+func (p *Partition) locate(dir string) (g *cgfs.Group, certain bool, err error) {
 	reserved, err := has(p.reserve, dir)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	pool := p.share
 	if reserved {
 		pool = p.reserve
 	}
-	g, err := p.rest.With(pool).Child(dir)
-	if err != nil || reserved || len(p.rest.Nodes()) == 0 {
-		return g, ignore(err, fs.ErrNotExist)
-	}
-
-	// On v1 sharing tasks lie among the parent's other children, which differ in
-	// having a cpuset beside the pools. A borrowed parent may have any kind.
-	if other, err := has(p.top, dir); other || err != nil {
-		return nil, err
-	}
-	if !p.parent.Owned() {
-		if mark, err := g.Attr(attrTask); mark == "" {
-			return nil, ignore(err, cgfs.ErrGone)
+	if certain = reserved || len(p.rest.Nodes()) == 0; !certain {
+		// No task has a cpuset beside the pools.
+		if other, err := has(p.top, dir); other || err != nil {
+			return nil, false, err
 		}
 	}
-	return g, nil
+	g, err = p.rest.With(pool).Child(dir)
+	return g, certain, ignore(err, fs.ErrNotExist)
 }
 
 // Group returns the owned group of an existing task, sharing or reserving. The
@@ -46,6 +52,11 @@ func (p *Partition) Group(name string) (g *cgroupslib.Group, err error) {
 		if err != nil {
 			return err
 		} else if found == nil {
+			return fs.ErrNotExist
+		}
+		if pending, err := cgfs.NewGroup(nil, p.reserve).Attr(attrPending); err != nil {
+			return err
+		} else if pending == dir {
 			return fs.ErrNotExist
 		}
 		if n, err := found.Node(cgfs.Cpuset); err == nil && strings.HasPrefix(n.Path, p.reserve.Path+"/") {
@@ -91,7 +102,7 @@ func (p *Partition) Status(ctx context.Context) (status Status, err error) {
 				status.Reserved[strings.TrimSuffix(dir, p.layout.suffix)] = cpus
 			}
 			for _, t := range tasks {
-				if _, ok := s.reserved[t.dir]; !ok && !slices.Contains(s.unfinished, t.dir) {
+				if _, ok := s.reserved[t.dir]; !ok && t.dir != s.pending && !slices.Contains(s.unfinished, t.dir) {
 					status.Sharing = append(status.Sharing, t.name)
 				}
 			}

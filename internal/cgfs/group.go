@@ -288,5 +288,5 @@ func (g *Group) Children() ([]string, error) {
 }
 
 // AttrStructural marks a cgroup that this module made for its own structure, such
-// as a partition's pools. Reconciling the parent leaves it alone.
+// as a partition's pools and, on v1, its tasks. Reconciling the parent leaves it alone.
 const AttrStructural = "structural"

@@ -1,0 +1,88 @@
+package cpuset
+
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+)
+
+// Making or removing a task takes many steps, and what a crash leaves of it may
+// look whole and yet lack its limits. So its name is recorded meanwhile, and
+// whoever finds the record removes the task.
+
+func (s *state) setPending(dir string) error {
+	err := s.reserve.SetAttr(attrPending, dir)
+	if err == nil {
+		s.pending = dir
+	}
+	return err
+}
+
+// add makes a task with create, wholly or not at all. It must follow a sweep.
+func (s *state) add(dir string, create func() (*cgfs.Group, error)) (*cgroupslib.Group, error) {
+	if err := s.setPending(dir); err != nil {
+		return nil, err
+	}
+	g, err := create()
+	if err == nil || errors.Is(err, fs.ErrExist) { // then what is there is a stranger's
+		err = cgfs.Join(err, s.setPending(""))
+	}
+	if err != nil {
+		return nil, cgfs.Join(err, s.repair())
+	}
+	return (*cgroupslib.Group)(g), nil
+}
+
+// drop removes the task, if any, that was seen under this name before the lock was
+// taken, and never another that has had the name since.
+func (s *state) drop(dir string, seen *cgfs.Group, how func(*cgfs.Group) error) error {
+	// What cannot be swept must not keep other tasks from going.
+	canRecord := s.sweep() == nil
+	var g *cgfs.Group
+	var err error
+	if seen != nil {
+		if err = seen.Exists(); err == nil {
+			g, err = s.p.find(dir) // it may have been half made then
+		}
+	}
+	if g != nil {
+		recorded := canRecord && s.setPending(dir) == nil
+		if err = remove(g, how); recorded {
+			err = cgfs.Join(err, s.setPending(""))
+		}
+	} else {
+		err = ignore(err, cgfs.ErrGone)
+	}
+	if loadErr := s.load(); loadErr != nil {
+		return cgfs.Join(err, loadErr)
+	}
+	return cgfs.Join(err, s.sync())
+}
+
+// sweep removes the pending task and the unfinished reservations. One that holds
+// processes is left for Release.
+func (s *state) sweep() error {
+	dirs := s.unfinished
+	if s.pending != "" && cgfs.CheckName(s.pending) == nil {
+		dirs = append(dirs, s.pending)
+	}
+	for _, dir := range dirs {
+		g, _, err := s.p.locate(dir)
+		if g != nil {
+			err = remove(g, (*cgfs.Group).RemoveIfEmpty)
+		}
+		if err := ignore(err, syscall.EBUSY); err != nil {
+			return err
+		}
+	}
+	if s.pending != "" {
+		if err := cgfs.Join(s.setPending(""), s.load()); err != nil {
+			return err
+		}
+	}
+	s.unfinished = nil
+	return nil
+}
