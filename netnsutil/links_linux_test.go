@@ -3,6 +3,7 @@ package netnsutil_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"testing"
 
@@ -150,4 +151,35 @@ func TestAdoptedAliasKeepsItsLinks(t *testing.T) {
 	must.True(t, hasLink(link))
 	must.True(t, alive(container))
 	k.mustBeEmpty()
+}
+
+// teql0 belongs to a driver that cannot delete it, so the kernel treats it as a card.
+func TestPhysicalLinkIsHandedBack(t *testing.T) {
+	testenv.Guest(t)
+	const card, host, here = "teql0", "/proc/1/ns/net", "/proc/self/ns/net"
+	move := func(name, from, to string) {
+		t.Helper()
+		ns, err := netnsutil.Open(to)
+		must.NoError(t, err)
+		defer ns.Close()
+		must.NoError(t, netnsutil.Do(from, func() error { return netlink.LinkSetNsFd(veth(name, ""), int(ns.Fd())) }))
+	}
+	s := newKernel(t).Store("driver")
+	path := hold(t, create(t, s, "a"))
+	move(card, host, path)
+	must.NoError(t, s.Delete(t.Context(), "a"))
+	link, err := netlink.LinkByName(card)
+	must.NoError(t, err)
+
+	// Its name is taken while it is away.
+	move(card, here, hold(t, create(t, s, "b")))
+	usurper := veth(card, linkName())
+	must.NoError(t, netlink.LinkAdd(usurper))
+	must.Eq(t, list("b"), reconcile(t, s, nil).Removed)
+	must.NoError(t, netlink.LinkDel(usurper))
+	link, err = netlink.LinkByName(fmt.Sprintf("dev%d", link.Attrs().Index))
+	must.NoError(t, err)
+
+	must.NoError(t, netlink.LinkSetName(link, card))
+	move(card, here, host)
 }
