@@ -31,7 +31,9 @@ func Command(args ...string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self, args...)
+	// The binary's own path may be out of this user's reach.
+	cmd := exec.Command("/proc/self/exe", args...)
+	cmd.Args[0] = self
 	cmd.Env = append(os.Environ(), marker+"="+mounts)
 	attr := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET, Pdeathsig: unix.SIGKILL}
 	if nsys.CheckPrivilege() != nil || os.Geteuid() != 0 {
