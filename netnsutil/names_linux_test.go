@@ -239,8 +239,9 @@ func TestOnlyAnExactRecordCounts(t *testing.T) {
 func TestRecordDirectory(t *testing.T) {
 	t.Parallel()
 	k := newKernel(t)
-	records := filepath.Join(filepath.Dir(k.dir), "state", "records")
-	s := k.Store("driver", netnsutil.WithRecordDir(records))
+	state := filepath.Join(filepath.Dir(k.dir), "state", "driver")
+	records := filepath.Join(state, "netns.owners")
+	s := k.Store("driver", netnsutil.WithRecordDir(state))
 	create(t, s, "a")
 	must.Eq(t, list("a"), listDir(t, records))
 	must.SliceEmpty(t, k.records())
@@ -253,6 +254,23 @@ func TestRecordDirectory(t *testing.T) {
 	s, err := netnsutil.NewStore("driver", netnsutil.WithDir(k.dir+"-link"))
 	must.NoError(t, err)
 	must.Eq(t, list("b"), reconcile(t, s, nil).Removed)
+}
+
+func TestRecordDirectoryMayHoldOtherThings(t *testing.T) {
+	t.Parallel()
+	k := newKernel(t)
+	state := filepath.Join(filepath.Dir(k.dir), "state")
+	must.NoError(t, os.Mkdir(state, 0o700))
+	must.NoError(t, os.WriteFile(state+"/tasks.json", []byte(`{"tasks":[]}`), 0o600))
+	must.NoError(t, os.WriteFile(state+"/lock", nil, 0o600))
+	reconcile(t, k.Store("driver", netnsutil.WithRecordDir(state)), nil)
+	must.Eq(t, list("lock", "tasks.json"), listDir(t, state))
+
+	// Nor does a symbolic link make records of them.
+	must.NoError(t, os.Symlink(state, k.dir+".owners"))
+	_, err := k.Store("driver").Reconcile(t.Context(), want())
+	must.ErrorIs(t, err, unix.ENOTDIR)
+	must.Eq(t, list("lock", "tasks.json"), listDir(t, state))
 }
 
 func init() {

@@ -17,10 +17,11 @@ type config = nsys.Config
 // in it.
 func WithDir(dir string) Option { return func(c *config) { c.Dir = dir } }
 
-// WithRecordDir keeps the ownership records in dir instead of beside the names,
-// in their directory's path plus ".owners". Use it where that place cannot be
-// written or does not last, as in a container that mounts only the host's
-// /run/netns. All Stores with the same names need the same records.
+// WithRecordDir keeps the ownership records in dir/netns.owners instead of
+// /run/netns.owners, and likewise for another directory of names. The rest of dir
+// is left alone. Use it where the usual place cannot be written or does not last,
+// as in a container that mounts only the host's /run/netns. All Stores with the
+// same names need the same records, and Stores with other names need others.
 func WithRecordDir(dir string) Option { return func(c *config) { c.RecordDir = dir } }
 
 // WithAdoption makes the Store treat a namespace as its own if no owner has a

@@ -65,8 +65,10 @@ func resolveDirs(c *config) (err error) {
 		return invalid("directory is the root")
 	}
 	if c.RecordDir == "" {
-		c.RecordDir = target + ".owners"
+		c.RecordDir = filepath.Dir(target)
 	}
+	// A directory of their own, because a pass clears away what is no record.
+	c.RecordDir = filepath.Join(c.RecordDir, filepath.Base(target)+".owners")
 	if c.RecordDir, err = filepath.Abs(c.RecordDir); err != nil {
 		return err
 	}

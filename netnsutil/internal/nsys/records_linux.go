@@ -24,7 +24,7 @@ type slot struct {
 
 func (s *session) openRecord(name string, create bool) (*slot, error) {
 	flags := unix.O_RDWR | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
-	const dirFlags = unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC
+	const dirFlags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	dir, err := unix.Open(s.recordDir, dirFlags, 0)
 	if create {
 		flags |= unix.O_CREAT
