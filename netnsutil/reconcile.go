@@ -24,7 +24,8 @@ type Report struct {
 	Kept []string
 	// InUse names are not wanted, but have processes inside.
 	InUse []string
-	// Missing names are wanted, but hold no namespace of this owner's.
+	// Missing names are wanted, but hold no namespace of this owner's, or a
+	// half-deleted one, which [Store.Ensure] replaces.
 	Missing []string
 	// Failed names stay for the next pass.
 	Failed map[string]error

@@ -120,6 +120,10 @@ func (t *site) settle(ctx context.Context) error {
 // owned reports whether the name holds a namespace of this owner's.
 func (t *site) owned() bool { return t.recorded && t.ourRecord() || t.adoptable }
 
+// halfDeleted reports whether an owned namespace may have lost links to a
+// delete that did not finish.
+func (t *site) halfDeleted() bool { return t.recorded && t.ourRecord() && t.record.Deleting }
+
 // taken reports whether the name holds anything but debris.
 func (t *site) taken() bool { return t.entry.Kind == nsys.Bound || t.entry.Kind == nsys.Other }
 
@@ -169,7 +173,7 @@ func (t *site) currentRecord() record {
 // claim renews the record. It always changes, which a running pass notices.
 func (t *site) claim() error {
 	r := t.currentRecord()
-	r.Claimed, r.Deleting = max(t.sys.Uptime(), r.Claimed+1), false
+	r.Claimed = max(t.sys.Uptime(), r.Claimed+1)
 	return t.slot.Write(r.encode())
 }
 
@@ -228,7 +232,7 @@ func (t *site) remove(ctx context.Context) error {
 	}
 	r := t.currentRecord()
 	r.Deleting = true
-	// The mark only waives the grace period. A full disk must not stop a delete.
+	// The mark matters only if this is interrupted. A full disk must not stop a delete.
 	_ = t.slot.Write(r.encode())
 	if !borrowed {
 		if err := t.entry.NS.FreeLinks(ctx); err != nil {

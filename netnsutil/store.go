@@ -127,10 +127,19 @@ func (s *Store) Create(ctx context.Context, name string) (path string, err error
 }
 
 // Ensure is Create, except that it accepts a namespace of this owner's that is
-// already there, and starts its grace period again. If something else has the
+// already there, and starts its grace period again. One that an interrupted
+// delete left is replaced, as its links may be gone. If something else has the
 // name, the error matches both [ErrNotOwned] and [fs.ErrExist].
 func (s *Store) Ensure(ctx context.Context, name string) (path string, created bool, err error) {
 	err = s.withName(ctx, name, func(t *site, ctx context.Context) error {
+		if t.halfDeleted() {
+			if err := t.remove(ctx); err != nil {
+				return err
+			}
+			if err := t.inspect(); err != nil {
+				return err
+			}
+		}
 		switch {
 		case t.owned():
 			return t.claim()

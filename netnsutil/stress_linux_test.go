@@ -192,3 +192,22 @@ func TestManyNamespacesWithConcurrentCreators(t *testing.T) {
 	k.mustBeEmpty()
 	noThreadAstray(t)
 }
+
+// A namespace that has lost its links must not pass for the one that had them.
+func TestHalfDeletedNamespaceIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	k := newKernel(t)
+	s := k.Store("driver")
+	const beforeUnbind = 6
+	stop(startProgram(t, "frozen", "crash", k.dir, strconv.Itoa(beforeUnbind)))
+	old := inode(t, hold(t, k.path("a")))
+	path, created, err := s.Ensure(t.Context(), "a")
+	must.NoError(t, err)
+	must.True(t, created)
+	must.NotEq(t, old, inode(t, path))
+	must.Eq(t, report{Kept: list("a")}, reconcile(t, s, list("a")))
+
+	must.NoError(t, s.Delete(t.Context(), "a"))
+	stop(startProgram(t, "frozen", "crash", k.dir, strconv.Itoa(beforeUnbind)))
+	must.Eq(t, report{Missing: list("a")}, reconcile(t, s, list("a")))
+}

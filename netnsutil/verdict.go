@@ -80,6 +80,8 @@ func (p *pass) handle(ctx context.Context, name string, wanted bool, before *sig
 	switch {
 	case t.unreadable != nil && !t.othersRecord() && (t.taken() || t.record.Version > recordVersion):
 		return unrelated, t.unreadable
+	case t.halfDeleted() && wanted:
+		return missing, nil
 	case t.owned() && wanted:
 		if t.adoptable && !p.dryRun {
 			return kept, t.slot.Write(t.currentRecord().encode())
@@ -103,7 +105,7 @@ func (p *pass) handle(ctx context.Context, name string, wanted bool, before *sig
 		return unrelated, ctx.Err()
 	case remains:
 		return removed, p.sweep(ctx, t)
-	case before.age < p.grace && (!t.recorded || !t.record.Deleting):
+	case before.age < p.grace && !t.halfDeleted():
 		return kept, nil
 	}
 	err = p.evict(ctx, t)
