@@ -1,6 +1,7 @@
 package netnsutil_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -151,4 +153,40 @@ func TestProcsAndWhoMayBeKilled(t *testing.T) {
 	must.Eq(t, report{Removed: list("a"), Kept: list("b")}, reconcile(t, s, list("b"), netnsutil.KillInUse()))
 	must.False(t, alive(lodger))
 	must.True(t, alive(bystander))
+}
+
+func TestVisitorIsSparedWhicheverThreadItSends(t *testing.T) {
+	t.Parallel()
+	s := newKernel(t).Store("driver")
+	for _, program := range list("main-visitor", "visitor") {
+		visitor := startProgram(t, "inside", program, create(t, s, "a"))
+		must.Eq(t, report{InUse: list("a")}, reconcile(t, s, nil, netnsutil.KillInUse()))
+		must.Eq(t, report{InUse: list("a")}, reconcile(t, s, nil, netnsutil.KillInUse(), netnsutil.DryRun()))
+		must.True(t, alive(visitor))
+		must.NoError(t, s.Delete(t.Context(), "a"))
+	}
+}
+
+// List enters each namespace to identify it.
+func TestListingIsNoUse(t *testing.T) {
+	t.Parallel()
+	s := newKernel(t).Store("driver")
+	path := create(t, s, "a")
+	ctx, cancel := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel()
+	for range 2 {
+		wg.Go(func() {
+			for ctx.Err() == nil {
+				_, _ = s.List(ctx)
+			}
+		})
+	}
+	for range testenv.Rounds(5, 500) {
+		pids, err := netnsutil.Procs(path)
+		must.NoError(t, err)
+		must.SliceEmpty(t, pids)
+	}
+	must.Eq(t, report{Removed: list("a")}, reconcile(t, s, nil))
 }

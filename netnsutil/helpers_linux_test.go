@@ -7,7 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -27,6 +29,19 @@ func init() {
 			_, err := io.Copy(io.Discard, os.Stdin)
 			return err
 		}))
+	})
+	// main-visitor sends its main thread instead, as a plain call of setns may.
+	if strings.HasSuffix(strings.Join(os.Args[:min(2, len(os.Args))], " "), "main-visitor") {
+		runtime.LockOSThread() // only during init is this sure to be the main thread
+	}
+	testenv.Program("main-visitor", func() {
+		ns, err := netnsutil.Open(os.Args[1])
+		check(err)
+		check(unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET))
+		if unix.Gettid() == unix.Getpid() {
+			fmt.Println("inside")
+			_, _ = io.Copy(io.Discard, os.Stdin)
+		}
 	})
 }
 

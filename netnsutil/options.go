@@ -54,7 +54,7 @@ func DryRun() ReconcileOption { return func(p *policy) { p.dryRun = true } }
 
 // KillInUse sends SIGKILL to the processes in an unwanted namespace and then
 // removes it. The namespace is still left as in use if it was adopted, or holds
-// the caller, PID 1, or a mere thread of a process that lives elsewhere.
+// the caller, PID 1, or a process that also has a thread in another namespace.
 func KillInUse() ReconcileOption { return func(p *policy) { p.kill = true } }
 
 // WithTearDown calls hook, for example to run CNI DEL, before a namespace loses its

@@ -173,7 +173,7 @@ func (p *pass) vacate(ctx context.Context, t *site) error {
 	case vital || !p.kill || t.adopted():
 		return nsys.ErrInUse
 	case p.dryRun:
-		return nil
+		return ns.Killable()
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

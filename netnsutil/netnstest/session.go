@@ -117,6 +117,7 @@ func (n *namespace) ID() (nsys.ID, error)              { return nsys.ID{Inode: n
 func (*namespace) Vital() (bool, error)                { return false, nil }
 func (*namespace) Aliased() (bool, error)              { return false, nil }
 func (*namespace) FreeLinks(ctx context.Context) error { return ctx.Err() }
+func (*namespace) Killable() error                     { return nil }
 func (*namespace) Close()                              {}
 
 func (n *namespace) Occupied() (bool, error) {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"unsafe"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -48,7 +49,16 @@ func (n *namespace) ensureProbed() error {
 	if n.probed {
 		return nil
 	}
-	return inside(n.fd, n.probe)
+	return visit(n.enterAsProbe, n.probe)
+}
+
+// enterAsProbe names the thread first, so that no scan takes it for an occupant.
+func (n *namespace) enterAsProbe() error {
+	name := []byte(probeName + "\x00")
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0); errno != 0 {
+		return os.NewSyscallError("prctl", errno)
+	}
+	return os.NewSyscallError("setns", unix.Setns(n.fd, unix.CLONE_NEWNET))
 }
 
 func (n *namespace) ID() (ID, error) {

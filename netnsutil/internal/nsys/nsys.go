@@ -98,6 +98,8 @@ type Namespace interface {
 	Occupied() (bool, error)
 	// Aliased reports whether it is mounted on more than one file.
 	Aliased() (bool, error)
+	// Killable fails with ErrInUse if Kill would. It kills nothing.
+	Killable() error
 	// Kill ends the processes inside, or fails with ErrInUse.
 	Kill(ctx context.Context) error
 	// FreeLinks deletes virtual links and hands physical ones to the caller.

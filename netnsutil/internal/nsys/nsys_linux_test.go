@@ -3,6 +3,7 @@ package nsys
 import (
 	"context"
 	"os"
+	"strconv"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -125,4 +126,31 @@ func TestRecordShrinksCleanly(t *testing.T) {
 	data, err := s.Peek("a")
 	must.NoError(t, err)
 	must.Eq(t, "short", string(data))
+}
+
+// The first listing has a parent that is gone by its turn, and not yet its child.
+func TestScanFindsTheChildOfAnEndedProcess(t *testing.T) {
+	const gone = "2147483647"
+	child, listings := os.Getpid(), 0
+	all, err := scan(func() ([]string, error) {
+		if listings++; listings == 1 {
+			return []string{gone}, nil
+		}
+		return []string{gone, strconv.Itoa(child)}, nil
+	})
+	must.NoError(t, err)
+	link, err := os.Readlink(processNS)
+	must.NoError(t, err)
+	must.Eq(t, []int{child}, all[link])
+	must.Eq(t, 2, listings)
+}
+
+func TestProbeIsNoOccupant(t *testing.T) {
+	ns := newNamespace(t, begin(t))
+	var occupied bool
+	look := func() (err error) { occupied, err = ns.Occupied(); return err }
+	must.NoError(t, inside(ns.fd, look))
+	must.True(t, occupied)
+	must.NoError(t, visit(ns.enterAsProbe, look))
+	must.False(t, occupied)
 }

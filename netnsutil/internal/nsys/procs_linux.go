@@ -25,37 +25,49 @@ func Procs(path string) ([]int, error) {
 	if err := unix.Fstat(fd, &st); err != nil {
 		return nil, err
 	}
-	all, err := scan()
+	all, err := scan(listProc)
 	pids := all[nsLink(st.Ino)]
 	slices.Sort(pids)
 	return pids, err
 }
 
-// scan maps each namespace, as nsLink spells it, to the processes in it.
-func scan() (map[string][]int, error) {
-	names, err := readNames("/proc")
-	if err != nil {
-		return nil, err
-	}
-	all := map[string][]int{}
-	for _, name := range names {
-		pid, err := strconv.Atoi(name)
-		if err != nil {
-			continue
-		}
-		links, err := namespacesOf(unix.AT_FDCWD, "/proc/"+name+"/task")
+func listProc() ([]string, error) { return readNames("/proc") }
+
+// maxListings bounds a scan on a host where processes never stop ending.
+const maxListings = 16
+
+// scan maps each namespace, as nsLink spells it, to the processes in it. One
+// that ends before its turn may have left a child, as a daemon does, so then
+// scan lists again and looks at the newcomers.
+func scan(list func() ([]string, error)) (map[string][]int, error) {
+	all, seen := map[string][]int{}, map[int]bool{}
+	for round, again := 0, true; again && round < maxListings; round++ {
+		names, err := list()
 		if err != nil {
 			return nil, err
 		}
-		for _, link := range links {
-			all[link] = append(all[link], pid)
+		again = false
+		for _, name := range names {
+			pid, err := strconv.Atoi(name)
+			if err != nil || seen[pid] {
+				continue
+			}
+			seen[pid] = true
+			links, err := namespacesOf(unix.AT_FDCWD, "/proc/"+name+"/task")
+			if err != nil {
+				return nil, err
+			}
+			again = again || len(links) == 0
+			for _, link := range links {
+				all[link] = append(all[link], pid)
+			}
 		}
 	}
 	return all, nil
 }
 
-// namespacesOf lists the distinct namespaces of a process's live threads, that
-// of its oldest thread first.
+// namespacesOf lists the distinct namespaces of a process's live threads. It
+// leaves out those that a Store is merely identifying.
 func namespacesOf(at int, taskDir string) ([]string, error) {
 	tids, err := readNamesAt(at, taskDir)
 	if err != nil {
@@ -69,11 +81,33 @@ func namespacesOf(at int, taskDir string) ([]string, error) {
 		if unlessHidden(err) != nil {
 			return nil, pathError("readlink", path, err)
 		}
-		if err == nil && !slices.Contains(links, string(buf[:n])) {
+		if err != nil || slices.Contains(links, string(buf[:n])) {
+			continue
+		}
+		// The first thread always counts, so no process can hide behind the name.
+		if len(links) == 0 || !isProbe(at, taskDir+"/"+tid) {
 			links = append(links, string(buf[:n]))
 		}
 	}
 	return links, nil
+}
+
+// probeName is the name of a thread that is in a namespace only to identify it.
+const probeName = "netnsutil-probe"
+
+// isProbe is also true of a thread that has ended.
+func isProbe(at int, threadDir string) bool {
+	fd, err := unix.Openat(at, threadDir+"/comm", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return isAny(err, unix.ENOENT, unix.ESRCH)
+	}
+	defer closeFD(fd)
+	var buf [32]byte
+	n, err := unix.Read(fd, buf[:])
+	if err != nil {
+		return isAny(err, unix.ESRCH)
+	}
+	return string(buf[:n]) == probeName+"\n"
 }
 
 // unlessHidden drops the errors of a process that has ended or may not be inspected.
@@ -111,7 +145,7 @@ func (c *census) take() (map[string][]int, error) {
 	c.mu.Lock()
 	c.next = nil
 	c.mu.Unlock()
-	return scan()
+	return scan(listProc)
 }
 
 func (n *namespace) Occupied() (bool, error) {
@@ -119,13 +153,16 @@ func (n *namespace) Occupied() (bool, error) {
 	return len(pids) > 0, err
 }
 
-func (n *namespace) Kill(ctx context.Context) error {
-	// The caller as this /proc numbers it, which need not be as getpid does.
-	self, err := os.Readlink("/proc/self")
+func (n *namespace) Killable() error {
+	pids, err := n.session.census.inside(n.stat.Ino)
 	if err != nil {
 		return err
 	}
-	// A scan misses a child born behind it whose parent then exits, so only
+	return n.signalAll(pids, 0)
+}
+
+func (n *namespace) Kill(ctx context.Context) error {
+	// A scan can still miss a process that forks and exits without end, so only
 	// two empty scans in a row count.
 	for round, empty := uint64(0), 0; empty < 2; round++ {
 		pids, err := n.session.census.inside(n.stat.Ino)
@@ -137,15 +174,10 @@ func (n *namespace) Kill(ctx context.Context) error {
 			continue
 		}
 		empty = 0
-		if slices.ContainsFunc(pids, func(pid int) bool { return pid == 1 || strconv.Itoa(pid) == self }) {
-			return ErrInUse
-		}
 		// Signal 0 first: if one must be spared, the namespace stays, and so do the rest.
 		for _, sig := range []unix.Signal{0, unix.SIGKILL} {
-			for _, pid := range pids {
-				if err := n.signal(pid, sig); err != nil {
-					return fmt.Errorf("kill process %d: %w", pid, err)
-				}
+			if err := n.signalAll(pids, sig); err != nil {
+				return err
 			}
 		}
 		select {
@@ -157,9 +189,26 @@ func (n *namespace) Kill(ctx context.Context) error {
 	return nil
 }
 
+func (n *namespace) signalAll(pids []int, sig unix.Signal) error {
+	// The caller as this /proc numbers it, which need not be as getpid does.
+	self, err := os.Readlink("/proc/self")
+	if err != nil {
+		return err
+	}
+	for _, pid := range pids {
+		if pid == 1 || strconv.Itoa(pid) == self {
+			return ErrInUse
+		}
+		if err := n.signal(pid, sig); err != nil {
+			return fmt.Errorf("kill process %d: %w", pid, err)
+		}
+	}
+	return nil
+}
+
 // signal checks and signals through one descriptor of /proc/PID, which never
-// comes to mean another process. One that lives elsewhere and only has a thread
-// visiting, such as another driver making a health check, gives ErrInUse.
+// comes to mean another process. One with a thread elsewhere may be only
+// visiting, as a CNI plugin or another driver's health check is, and gives ErrInUse.
 func (n *namespace) signal(pid int, sig unix.Signal) error {
 	dir, err := unix.Open("/proc/"+strconv.Itoa(pid), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -167,10 +216,10 @@ func (n *namespace) signal(pid int, sig unix.Signal) error {
 	}
 	defer closeFD(dir)
 	links, err := namespacesOf(dir, "task")
-	switch i := slices.Index(links, nsLink(n.stat.Ino)); {
-	case i < 0:
+	switch {
+	case !slices.Contains(links, nsLink(n.stat.Ino)):
 		return err
-	case i > 0:
+	case len(links) > 1:
 		return ErrInUse
 	}
 	if err := unix.PidfdSendSignal(dir, sig, nil, 0); !isAny(err, unix.ESRCH) {
