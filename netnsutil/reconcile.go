@@ -36,10 +36,10 @@ type Report struct {
 // left. One failure does not stop the rest; the error holds them all.
 //
 // It never removes a namespace of another owner or tool, even under a name that
-// was this owner's; one created or ensured during the pass or within the [WithGrace]
-// period, by any process; or one with processes inside, unless [KillInUse] is
-// given. If wanted, which is called once, fails or returns a bad name, nothing is
-// removed.
+// was this owner's; one created or ensured, by any process, during the pass or
+// within the grace period (see [WithGrace]); or one with processes inside, unless
+// [KillInUse] is given. If wanted, which is called once, fails or returns a bad
+// name, nothing is removed.
 func (s *Store) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...ReconcileOption) (Report, error) {
 	report, err := s.reconcile(ctx, wanted, opts)
 	return report, opError("reconcile for", s.name(), err)
@@ -146,13 +146,16 @@ func (s *Store) reconcile(ctx context.Context, wanted func(context.Context) ([]s
 		return Report{}, err
 	}
 	names = sortedSet(slices.Concat(names, want))
-	outcomes, errs := make([]outcome, len(names)), make([]error, len(names))
+	outcomes, errs := make([]outcome, len(names)), slices.Repeat([]error{errAbandoned}, len(names))
 	p.each(len(names), func(i int) {
 		name := names[i]
 		outcomes[i], errs[i] = p.handle(ctx, name, isWanted[name], before[name])
 	})
 	return summarize(names, outcomes, errs)
 }
+
+// errAbandoned is the result for a name whose worker never came back with one.
+var errAbandoned = errors.New("a callback ended its goroutine")
 
 func summarize(names []string, outcomes []outcome, errs []error) (Report, error) {
 	var r Report

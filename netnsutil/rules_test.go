@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -213,6 +214,17 @@ func TestFailedHookKeepsOnlyItsNamespace(t *testing.T) {
 		must.Eq(t, list("entered"), r.InUse)
 		m.SetInUse("entered", false)
 		must.Eq(t, report{Removed: list("b", "entered")}, reconcile(t, s, nil))
+	})
+}
+
+func TestHookThatNeverReturnsIsAFailure(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ machine, s *netnsutil.Store) {
+		create(t, s, "a", "b")
+		r, err := s.Reconcile(testenv.Context(t), want(), netnsutil.WithGrace(0), netnsutil.WithConcurrency(1),
+			netnsutil.WithTearDown(func(context.Context, string, string) error { runtime.Goexit(); return nil }))
+		must.Error(t, err)
+		must.MapContainsKeys(t, r.Failed, list("a", "b"))
+		must.Eq(t, report{Removed: list("a", "b")}, reconcile(t, s, nil))
 	})
 }
 
