@@ -56,14 +56,14 @@ func (c *cli) doctor(*flag.FlagSet) action {
 func configFlags(flags *flag.FlagSet) *Config {
 	config := &Config{Env: []string{"PATH=" + os.Getenv("PATH")}}
 	limits := &config.Limits
-	flags.TextVar(&limits.MemoryMax, "memory", cgroupslib.Limit{}, "memory limit in `bytes`, such as 64M")
+	flags.TextVar(&limits.MemoryMax, "memory", cgroupslib.Limit{}, "memory limit in `bytes`, such as 64M; turns swap off")
 	flags.TextVar(&limits.PidsMax, "pids", cgroupslib.Limit{}, "limit on the `number` of threads")
 	flags.Func("cpu-shares", "share of busy CPUs, as a `number` beside the usual 1024", func(s string) error {
 		n, err := strconv.ParseUint(s, 10, 31)
 		limits.CPUWeight = cgroupslib.Shares(int64(n))
 		return err
 	})
-	flags.Func("cpus", "limit on CPU time, as a `number` of CPUs such as 0.5", func(s string) error {
+	flags.Func("cpu-quota", "limit on CPU time, as a `number` of CPUs such as 0.5", func(s string) error {
 		n, err := strconv.ParseFloat(s, 64)
 		if err != nil || !(n >= 0.01 && n <= 1e6) {
 			return errors.New("want a number from 0.01 to 1000000")
@@ -71,7 +71,8 @@ func configFlags(flags *flag.FlagSet) *Config {
 		limits.CPUQuota = time.Duration(n * float64(cpuPeriod)).Round(time.Microsecond)
 		return nil
 	})
-	flags.Func("cores", "`number` of CPUs that no other task may use", func(s string) error {
+	flags.Var(&config.CPUs, "cpus", "`list` of CPUs that no other task may use, such as 2-3,8")
+	flags.Func("cores", "like -cpus, but any `number` of them", func(s string) error {
 		n, err := strconv.ParseUint(s, 10, 16)
 		config.Cores = int(n)
 		return err
@@ -95,6 +96,9 @@ func (c *cli) start(flags *flag.FlagSet) action {
 	wait := flags.Bool("wait", false, "then wait for the task, as the main process of a service must")
 	return func(ctx context.Context, args []string) error {
 		config.Name, config.Argv = args[0], args[1:]
+		if n, set := config.Limits.MemoryMax.Value(); set && n != cgroupslib.Unlimited {
+			config.Limits.SwapMax = cgroupslib.Max(0)
+		}
 		if err := c.driver.Start(ctx, *config); err != nil {
 			return err
 		}

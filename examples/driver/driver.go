@@ -28,41 +28,9 @@ type Driver struct {
 	netns    *netnsutil.Store
 }
 
-// Config is what a task asks for.
-type Config struct {
-	Name   string            `json:"name"`
-	Argv   []string          `json:"argv"`
-	Env    []string          `json:"-"` // may hold secrets, so it is never stored
-	Dir    string            `json:"dir,omitempty"`
-	User   string            `json:"user,omitempty"`
-	Limits cgroupslib.Limits `json:"limits,omitzero"`
-	Cores  int               `json:"cores,omitempty"` // CPUs to have to itself
-	NetNS  bool              `json:"netns,omitempty"`
-	// BestEffort starts the task without whatever the host cannot give it.
-	BestEffort bool `json:"best_effort,omitempty"`
-}
-
-// Record is what is stored of a task: what it asked for, and what it got.
-type Record struct {
-	Config
-	CPUs    cpuset.Set `json:"cpus,omitzero"`
-	Skipped []string   `json:"skipped,omitempty"`
-	// StopBy is when the grace period of a stop ends, for GC to finish the job.
-	StopBy time.Time `json:"stop_by,omitzero"`
-}
-
-// doWithout accepts the lack of something if the task chose best effort.
-func (r *Record) doWithout(what string, why error) error {
-	if !r.BestEffort {
-		return fmt.Errorf("%s: %w (-best-effort starts the task without)", what, why)
-	}
-	r.Skipped = append(r.Skipped, fmt.Sprintf("%s: %v", what, why))
-	return nil
-}
-
 // Start runs a task, or fails and leaves nothing.
 func (d *Driver) Start(ctx context.Context, c Config) (err error) {
-	if err := errors.Join(checkName(c.Name), c.Limits.Validate()); err != nil {
+	if err := c.check(); err != nil {
 		return err
 	}
 	unlock, err := d.state.lock(ctx)
@@ -115,17 +83,22 @@ func (d *Driver) isolate(ctx context.Context, p *parent, r *Record, spec *procs.
 	for _, s := range skipped {
 		err = errors.Join(err, r.doWithout(s.Field, s.Err))
 	}
-	if r.Cores > 0 && p.partition == nil {
-		err = errors.Join(err, r.doWithout("Cores", p.lacks))
+	reserve := r.Cores > 0 || !r.CPUs.IsEmpty()
+	if reserve && p.partition == nil {
+		err = errors.Join(err, r.doWithout("CPUs", p.lacks))
 	}
 	if err != nil {
 		return err
 	}
-	if r.Cores > 0 && p.partition != nil {
+	switch name := cgroupName(r.Name); {
+	case !reserve || p.partition == nil:
+		spec.Cgroup, err = p.create(ctx, name, limits)
+	case r.Cores > 0:
 		pick := func(free cpuset.Set) (cpuset.Set, error) { return d.topology.Pick(free, r.Cores) }
-		spec.Cgroup, r.CPUs, err = p.partition.ReserveFunc(ctx, cgroupName(r.Name), pick, limits)
-	} else {
-		spec.Cgroup, err = p.create(ctx, cgroupName(r.Name), limits)
+		spec.Cgroup, r.Reserved, err = p.partition.ReserveFunc(ctx, name, pick, limits)
+	default:
+		r.Reserved = r.CPUs
+		spec.Cgroup, err = p.partition.Reserve(ctx, name, r.CPUs, limits)
 	}
 	if err != nil {
 		return err

@@ -149,7 +149,7 @@ func (d *Driver) checkCgroups(f *Fingerprint, p *parent) error {
 		{"memory", cgroupslib.Limits{MemoryMax: cgroupslib.Max(1 << 30)}},
 		{"pids", cgroupslib.Limits{PidsMax: cgroupslib.Max(100)}},
 		{"cpu-shares", cgroupslib.Limits{CPUWeight: cgroupslib.Shares(512)}},
-		{"cpus", cgroupslib.Limits{CPUQuota: cpuPeriod}},
+		{"cpu-quota", cgroupslib.Limits{CPUQuota: cpuPeriod}},
 	} {
 		_, skipped, err := p.group.Enforceable(c.limits)
 		if err != nil {
@@ -163,6 +163,6 @@ func (d *Driver) checkCgroups(f *Fingerprint, p *parent) error {
 	if p.group == nil {
 		why = errors.New("no cgroup")
 	}
-	f.check("cores", fmt.Sprintf("CPUs %s are online", d.topology.Online()), why, advice)
+	f.check("cpuset", fmt.Sprintf("CPUs %s are online", d.topology.Online()), why, advice)
 	return nil
 }

@@ -52,7 +52,7 @@ func describeExit(exit procs.Exit) string {
 }
 
 func statusTable(list ...Status) string {
-	table := row("NAME", "STATE", "PID", "EXIT", "CORES", "COMMAND")
+	table := row("NAME", "STATE", "PID", "EXIT", "CPUS", "COMMAND")
 	for _, s := range list {
 		var pid, exit string
 		if s.State == running {
@@ -60,7 +60,7 @@ func statusTable(list ...Status) string {
 		} else if s.Exit != nil {
 			exit = describeExit(*s.Exit)
 		}
-		table += row(s.Name, s.State, pid, exit, s.CPUs, strings.Join(s.Argv, " "))
+		table += row(s.Name, s.State, pid, exit, s.Reserved, strings.Join(s.Argv, " "))
 	}
 	return table
 }

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cpuset"
+)
+
+// Config is what a task asks for.
+type Config struct {
+	Name   string            `json:"name"`
+	Argv   []string          `json:"argv"`
+	Env    []string          `json:"-"` // may hold secrets, so it is never stored
+	Dir    string            `json:"dir,omitempty"`
+	User   string            `json:"user,omitempty"`
+	Limits cgroupslib.Limits `json:"limits,omitzero"`
+	NetNS  bool              `json:"netns,omitempty"`
+	// CPUs, or any so many Cores, are for the task to have to itself.
+	CPUs  cpuset.Set `json:"cpus,omitzero"`
+	Cores int        `json:"cores,omitempty"`
+	// BestEffort starts the task without whatever the host cannot give it.
+	BestEffort bool `json:"best_effort,omitempty"`
+}
+
+func (c Config) check() error {
+	err := errors.Join(checkName(c.Name), c.Limits.Validate())
+	if c.Cores > 0 && !c.CPUs.IsEmpty() {
+		err = errors.Join(err, errors.New("give -cpus or -cores, not both"))
+	}
+	return err
+}
+
+// Record is what is stored of a task: what it asked for, and what it got.
+type Record struct {
+	Config
+	Reserved cpuset.Set `json:"reserved,omitzero"`
+	Skipped  []string   `json:"skipped,omitempty"`
+	// StopBy is when the grace period of a stop ends, for GC to finish the job.
+	StopBy time.Time `json:"stop_by,omitzero"`
+}
+
+// doWithout accepts the lack of something if the task chose best effort.
+func (r *Record) doWithout(what string, why error) error {
+	if !r.BestEffort {
+		return fmt.Errorf("%s: %w (-best-effort starts the task without)", what, why)
+	}
+	r.Skipped = append(r.Skipped, fmt.Sprintf("%s: %v", what, why))
+	return nil
+}

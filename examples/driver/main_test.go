@@ -1,0 +1,9 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/corral/corral/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
