@@ -37,6 +37,7 @@ type crasher struct {
 
 	tasks   map[string]Status        // as ps last listed them
 	windows map[string]time.Duration // about how long each kind of round runs
+	orphans map[string]bool          // whose supervisor was killed
 	crashes map[string]int
 	swept   int // crashes after which gc had something to remove
 	serial  int
@@ -50,6 +51,7 @@ func TestCrashes(t *testing.T) {
 	c := &crasher{
 		installation: install(t, nil), random: rand.New(rand.NewPCG(*seed, 0)),
 		can: map[string]bool{}, windows: map[string]time.Duration{}, crashes: map[string]int{},
+		orphans: map[string]bool{},
 	}
 	began := time.Now()
 	for _, check := range decode[Fingerprint](t, c.ok("doctor")).Checks {
@@ -118,6 +120,10 @@ func (c *crasher) round() bool {
 	// Only a start may fail for the loss of a supervisor.
 	must.True(c.t, succeeded || crashed && (victim == "driver" || verb == "start"), must.Sprint(what))
 
+	if crashed && victim == "supervisor" {
+		c.orphans[name] = true
+	}
+
 	time.Sleep(5 * time.Millisecond) // the grace period of a stop
 	swept := decode[Swept](c.t, c.ok("gc"))
 	before := c.tasks
@@ -126,10 +132,13 @@ func (c *crasher) round() bool {
 		c.tasks[s.Name] = s
 		must.True(c.t, s.Name == name || before[s.Name].Name != "", must.Sprint(s.Name, " came back after ", what))
 		must.Eq(c.t, s.StopBy.IsZero(), s.State == running, must.Sprintf("%+v after %s", s, what))
+		// Without a supervisor, an exit is known only if init reaps the task just then.
+		must.True(c.t, s.State == running || s.State == exited || s.State == lost && c.orphans[s.Name], must.Sprintf("%+v after %s", s, what))
 	}
 	for other, was := range before {
 		if now := c.tasks[other]; other != name {
-			must.Eq(c.t, was.State, now.State, must.Sprint(other, " after ", what))
+			must.Eq(c.t, other, now.Name, must.Sprint(what))
+			must.Eq(c.t, was.State == running, now.State == running, must.Sprint(other, " after ", what))
 			must.True(c.t, was.State != running || was.PID == now.PID, must.Sprint(other, " after ", what))
 		}
 	}
