@@ -50,11 +50,17 @@ func BenchmarkStartStop(b *testing.B) {
 // BenchmarkProcesses lists a tree of three among a thousand other processes.
 func BenchmarkProcesses(b *testing.B) {
 	startLogged(b, procs.Spec{Argv: sh("for i in $(seq 1000); do sleep 600 & done; echo ready; wait")}, 1)
-	task, _ := startLogged(b, procs.Spec{Argv: sh("sleep 600 & sleep 600 & echo ready; wait")}, 1)
-	for b.Loop() {
-		list, err := task.Processes()
-		must.NoError(b, err)
-		must.Len(b, 3, list)
+	for name, dir := range map[string]string{"tree": "", "supervised": stateDir(b)} {
+		b.Run(name, func(b *testing.B) {
+			task, _ := startLogged(b, procs.Spec{Argv: sh("sleep 600 & sleep 600 & echo ready; wait"), StateDir: dir}, 1)
+			begin := cpuTime()
+			for b.Loop() {
+				list, err := task.Processes()
+				must.NoError(b, err)
+				must.Len(b, 3, list)
+			}
+			b.ReportMetric(float64(cpuTime()-begin)/float64(b.N), "cpu-ns/op")
+		})
 	}
 }
 

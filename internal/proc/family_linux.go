@@ -47,7 +47,7 @@ func (f *Family) Forget(id ID) {
 	}
 }
 
-// SetKeeper names a process whose descendants are members, though it is none.
+// SetKeeper names a subreaper whose descendants are members, though it is none.
 func (f *Family) SetKeeper(id ID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -66,10 +66,12 @@ func (f *Family) Scan() ([]Stat, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(all) > 0 && all[0].PID == f.keeper.PID && all[0].Start == f.keeper.Start {
+	kept := len(all) > 0 && all[0].PID == f.keeper.PID && all[0].Start == f.keeper.Start
+	if kept {
+		kept = !all[0].Exiting()
 		all = all[1:]
 	}
-	if all, err = f.withOrphans(all); err != nil {
+	if all, err = f.withOrphans(all, kept); err != nil {
 		return nil, err
 	}
 	members := make(map[int]ID, len(all))
@@ -124,7 +126,7 @@ func (id ID) exactStat() (Stat, error) {
 // withOrphans adds the other processes of the family's sessions. The number of
 // a session can be reused once it is empty, so it counts only for as long as a
 // known member is in it.
-func (f *Family) withOrphans(all []Stat) ([]Stat, error) {
+func (f *Family) withOrphans(all []Stat, kept bool) ([]Stat, error) {
 	sessions := make(map[int]bool)
 	seen := make(map[int]bool, len(all))
 	for _, s := range all {
@@ -133,7 +135,9 @@ func (f *Family) withOrphans(all []Stat) ([]Stat, error) {
 			sessions[s.Session] = true
 		}
 	}
-	if f.sessions = sessions; len(sessions) == 0 {
+	// Beneath a living keeper, which is a subreaper, the walk finds every orphan.
+	outside := func(s Stat) bool { return s.Parent != f.keeper.PID && !seen[s.Parent] }
+	if f.sessions = sessions; len(sessions) == 0 || kept && !slices.ContainsFunc(all, outside) {
 		return all, nil
 	}
 	pids, err := PIDs()
