@@ -21,6 +21,7 @@ const (
 	needV1     need = 1 << iota // five v1 controllers
 	needV2                      // a cgroup2 mount
 	needCpuset                  // v1 cpuset and freezer, and two CPUs
+	needAll                     // every controller that the host has
 	needGuest                   // v2 with controllers, which a guest has
 )
 
@@ -44,6 +45,7 @@ var rows = []row{
 	{"cpuset", 0, cpuSets},
 	{"size", 0, binarySize},
 	{"start", needV2, startV2},
+	{"supervisor", needAll, supervisorCost},
 	{"oom-v1", needV1, oomV1},
 	{"oom-v2", needGuest, oomV2},
 	{"kill-v1", needV1, killV1},

@@ -15,7 +15,7 @@ var five = []string{"cpu", "cpuacct", "memory", "pids", "freezer"}
 // error, it still returns those that it has.
 func claimParents(ctx context.Context, name string, needs need) (map[need]*cgroupslib.Group, error) {
 	parents := map[need]*cgroupslib.Group{}
-	for _, n := range []need{needV1, needV2, needCpuset, needGuest} {
+	for _, n := range []need{needV1, needV2, needCpuset, needAll, needGuest} {
 		if needs&n == 0 {
 			continue
 		}
@@ -37,6 +37,9 @@ func claimParent(ctx context.Context, name string, n need) (*cgroupslib.Group, e
 	switch n {
 	case needV2:
 		return claimBareV2(ctx, name, mode)
+	case needAll:
+		// Short of these, the reference driver would make its cgroups at the root.
+		return host.Claim(ctx, name, cgroupslib.Require("cpu", "cpuset", "memory", "pids"))
 	case needGuest:
 		controllers = []string{"cpu", "cpuacct", "memory", "pids", "io", "freezer"}
 	case needCpuset:

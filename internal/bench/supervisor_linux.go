@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/procs"
+)
+
+// supervisorCost starts tasks through the reference driver, which makes its
+// cgroups beneath the ones that it is started in.
+func supervisorCost(w *worker) {
+	parent := w.parents[needAll]
+	start := func(n int) (supervisors []int) {
+		for range n {
+			name := w.name()
+			task := must(procs.Start(w.ctx, procs.Spec{
+				Argv:   append([]string{w.program("driver"), "-state", "/run/driver", "start", name}, w.sleep...),
+				Cgroup: must(parent.Create(w.ctx, name, cgroupslib.Limits{})),
+				Stderr: os.Stderr,
+			}))
+			expect(must(task.Wait(w.ctx)).Code == 0, "the driver failed")
+			check(task.Close())
+		}
+		time.Sleep(time.Second)
+		for _, pid := range must(parent.Procs()) {
+			if read("/proc/"+strconv.Itoa(pid)+"/comm") == "sleep" {
+				supervisor := procNumber(pid, "status", "PPid")
+				expect(supervisor != os.Getpid(), "a task has no supervisor")
+				supervisors = append(supervisors, supervisor)
+			}
+		}
+		return supervisors
+	}
+	alone := privateMiB(start(1)[0])
+	supervisors := start(9)
+	expect(len(supervisors) == 10, "%d tasks are running", len(supervisors))
+	var largest float64
+	for _, pid := range supervisors {
+		largest = max(largest, privateMiB(pid))
+	}
+	const idle = 3 * time.Second
+	before := cpuTime(supervisors)
+	time.Sleep(idle)
+	used := cpuTime(supervisors) - before
+
+	emit(bounded("A supervisor's private memory, the largest of 10", fmt.Sprintf("%.2f MiB", largest), "under 3 MiB", largest < 3),
+		cost("The same alone, when the binary's pages count as private", fmt.Sprintf("%.2f MiB", alone)),
+		bounded(fmt.Sprintf("CPU time of 10 idle supervisors in %v", idle), used.String(), "none", used == 0))
+}
+
+func privateMiB(pid int) float64 {
+	return float64(procNumber(pid, "smaps_rollup", "Private_Clean")+procNumber(pid, "smaps_rollup", "Private_Dirty")) / 1024
+}
+
+// cpuTime is in nanoseconds, where /proc/PID/stat would round to 10 ms.
+func cpuTime(pids []int) (sum time.Duration) {
+	for _, pid := range pids {
+		var now unix.Timespec
+		check(unix.ClockGettime(int32(^pid<<3|2), &now)) // as clock_getcpuclockid
+		sum += time.Duration(now.Nano())
+	}
+	expect(sum > 0, "no CPU time is recorded")
+	return sum
+}
