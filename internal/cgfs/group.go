@@ -21,7 +21,7 @@ type Group struct {
 // NewGroup makes a group of nodes in distinct hierarchies.
 func NewGroup(host *Host, nodes ...Node) *Group {
 	nodes = slices.Clone(nodes)
-	slices.SortStableFunc(nodes, func(a, b Node) int { return compareHierarchies(a.Hierarchy, b.Hierarchy) })
+	sortFew(nodes, func(a, b Node) int { return compareHierarchies(a.Hierarchy, b.Hierarchy) })
 	return &Group{host: host, nodes: nodes}
 }
 

@@ -59,7 +59,7 @@ func NewHost(mounted []Hierarchy, wanted Controller, missing map[Controller]stri
 			h.hierarchies = append(h.hierarchies, &m)
 		}
 	}
-	slices.SortStableFunc(h.hierarchies, compareHierarchies)
+	sortFew(h.hierarchies, compareHierarchies)
 
 	for c := range (All &^ served).Each() {
 		switch {
@@ -216,4 +216,14 @@ func (h *Hierarchy) Lookup(rel string) (Node, error) {
 		return Node{}, Invalidf("%s is not in the cgroup hierarchy that was detected at %s", n.Dir(), h.Mount)
 	}
 	return n, nil
+}
+
+// sortFew is a stable sort for lists no longer than that of the mounts. Package
+// slices would add some 25 kB to a binary for each type of element.
+func sortFew[T any](list []T, compare func(a, b T) int) {
+	for i := range list {
+		for j := i; j > 0 && compare(list[j-1], list[j]) > 0; j-- {
+			list[j-1], list[j] = list[j], list[j-1]
+		}
+	}
 }
