@@ -10,7 +10,7 @@ import (
 // Offered returns the controllers whose files the cgroup has, and that it could
 // pass on to children.
 func (h *Handle) Offered() (Controller, error) {
-	if !h.V2() {
+	if !h.V2() || h.Hierarchy.Controllers&^Builtin == 0 {
 		return h.Hierarchy.Controllers, nil
 	}
 	names, err := h.Read("cgroup.controllers")
@@ -43,7 +43,7 @@ func (h *Handle) Enabled() (Controller, error) {
 
 // CanEnable returns those of c that Enable would have to write, or why it would fail.
 func (h *Handle) CanEnable(c Controller) (Controller, error) {
-	if err := h.Require(c); err != nil || !h.V2() {
+	if err := h.Require(c); err != nil || !h.V2() || c&^Builtin == 0 {
 		return 0, err
 	}
 	enabled, err := h.Enabled()
