@@ -71,10 +71,11 @@ func (d dirs) limitFiles() map[string]string {
 	}
 }
 
-func (w *worker) ourLife(parent *cgroupslib.Group, limits cgroupslib.Limits, helper string) life {
+func (w *worker) ourLife(parent *cgroupslib.Group, limits cgroupslib.Limits, spec procs.Spec) life {
 	return func(name string, started func(int)) {
 		g := must(parent.Create(w.ctx, name, limits))
-		task := must(procs.Start(w.ctx, procs.Spec{Argv: w.sleep, Cgroup: g, Helper: helper}))
+		spec.Argv, spec.Cgroup = w.sleep, g
+		task := must(procs.Start(w.ctx, spec))
 		started(task.PID())
 		w.stop(task)
 		check(g.Remove(w.ctx))
@@ -87,7 +88,7 @@ func lifeV2(w *worker) {
 	manager := containerdV2(top)
 	all := []contender{
 		// A helper that does not exist proves that none is used.
-		w.lifeOf("", d, w.ourLife(parent, cgroupslib.Limits{}, w.program("missing"))),
+		w.lifeOf("", d, w.ourLife(parent, cgroupslib.Limits{}, procs.Spec{Helper: w.program("missing")})),
 		w.lifeOf("", d, func(name string, started func(int)) {
 			dir := top + "/" + name
 			check(unix.Mkdir(dir, 0o755))
@@ -130,9 +131,11 @@ func lifeV1(w *worker) {
 	parent := w.parents[needV1]
 	d := dirsOf(parent, five...)
 	all := []contender{
-		w.lifeOf("", d, w.ourLife(parent, limits, "")),
-		w.lifeOf("", d, w.ourLife(parent, limits, w.program("helper"))),
-		w.lifeOf("", d, func(name string, started func(int)) { w.floorLifeV1(d.child(name), started) }),
+		w.lifeOf("", d, w.ourLife(parent, limits, procs.Spec{})),
+		// An OOM score takes the helper.
+		w.lifeOf("", d, w.ourLife(parent, limits, procs.Spec{OOMScoreAdj: new(100)})),
+		w.lifeOf("", d, w.ourLife(parent, limits, procs.Spec{OOMScoreAdj: new(100), Helper: w.program("helper")})),
+		w.lifeOf("through a helper", d, func(name string, started func(int)) { w.floorLifeV1(d.child(name), started) }),
 		w.lifeOf(containerd, d, func(name string, started func(int)) {
 			m := d.child(name).containerdNew(containerdLimits)
 			cmd := w.startSleep()
@@ -160,10 +163,11 @@ func lifeV1(w *worker) {
 		}),
 	}
 	r := spaced.race(all...)
-	emit(compare("v1 lifecycle, 60 ms idle", 1.8, r[0], r[2], r[3:]...),
-		compare("The same with a dedicated helper", 1.8, r[1], r[2], r[3:]...))
+	emit(compare("v1 lifecycle, 60 ms idle", 1.8, r[0], r[3], r[4:]...),
+		compare("The same through the helper", 0, r[1], r[3], r[4:]...),
+		compare("The same through a dedicated helper", 0, r[2], r[3], r[4:]...))
 	r = backToBack.race(all...)
-	emit(compare("v1 lifecycle, back to back", 0, r[0], r[2], r[3:]...))
+	emit(compare("v1 lifecycle, back to back", 0, r[0], r[3], r[4:]...))
 }
 
 func (w *worker) floorLifeV1(d dirs, started func(int)) {

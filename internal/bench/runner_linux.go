@@ -51,7 +51,8 @@ func (r *runner) build(ctx context.Context, list []row) error {
 	}
 	err := build(".", "bin", ".", "./cmd/helper", "./cmd/join")
 	if err == nil && has("size") {
-		err = build(".", "size", "./cmd/size/...")
+		err = errors.Join(build(".", "size", "./cmd/size/..."),
+			build(".", "size/stripped", "-ldflags=-s -w", "./cmd/size/base", "./cmd/size/all"))
 	}
 	if err == nil && has("supervisor") {
 		err = build("../..", "bin", "./examples/driver")

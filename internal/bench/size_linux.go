@@ -11,7 +11,7 @@ import (
 func binarySize(w *worker) {
 	path := func(name string) string { return filepath.Join(w.scratch, "size", name) }
 	added := func(name string) (mb float64, text string) {
-		mb = float64(must(os.Stat(path(name))).Size()-must(os.Stat(path("base"))).Size()) / 1e6
+		mb = float64(must(os.Stat(path(name))).Size()-must(os.Stat(path(filepath.Dir(name)+"/base"))).Size()) / 1e6
 		expect(mb > 0, "%s adds nothing", name)
 		return mb, fmt.Sprintf("%.2f MB, %d modules", mb, len(must(buildinfo.ReadFile(path(name))).Deps))
 	}
@@ -23,6 +23,8 @@ func binarySize(w *worker) {
 		best, bestText, otherText = other, otherText, bestText
 	}
 	all, allText := added("all")
+	_, strippedText := added("stripped/all")
 	emit(line{comparisons, []string{"Added to a binary by `cgroupslib`", ourText, bestText, otherText, "", digits(best/ours) + "×", "under 1 MB", verdict(ours < 1)}},
-		bounded("Added to a binary by all six packages", allText, "under 3 MB", all < 3))
+		bounded("Added to a binary by all six packages", allText, "under 3 MB", all < 3),
+		cost("The same without symbols and debug data", strippedText))
 }
