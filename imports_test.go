@@ -47,6 +47,7 @@ func TestImportArrows(t *testing.T) {
 			case isOurs && !strings.Contains(ours, "internal/"):
 				must.SliceContains(t, allowed, ours, why)
 			case !isOurs && strings.Contains(host, "."):
+				dep, _, _ = strings.Cut(dep, "/internal/")
 				must.SliceContains(t, light, dep, why)
 			default:
 				must.False(t, slices.Contains([]string{"testing", "log", "log/slog"}, dep), why)

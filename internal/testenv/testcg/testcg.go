@@ -51,7 +51,7 @@ func ParentOn(t testing.TB, host *cgroupslib.Host, controllers ...string) *cgrou
 	if errors.Is(err, cgroupslib.ErrNotDelegated) && os.Geteuid() == 0 && host.Mode() == cgroupslib.V2 {
 		parent, err = host.Claim(ctx, name, cgroupslib.Under("/"))
 	}
-	if errors.Is(err, cgroupslib.ErrUnavailable) && !(testenv.InGuest() && os.Geteuid() == 0) {
+	if errors.Is(err, cgroupslib.ErrUnavailable) && (!testenv.InGuest() || os.Geteuid() != 0) {
 		t.Skipf("cannot make cgroups: %v", err)
 	}
 	must.NoError(t, err)
