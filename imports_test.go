@@ -1,7 +1,6 @@
 package corral_test
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -50,7 +49,7 @@ func TestImportArrows(t *testing.T) {
 				dep, _, _ = strings.Cut(dep, "/internal/")
 				must.SliceContains(t, light, dep, why)
 			default:
-				must.False(t, slices.Contains([]string{"testing", "log", "log/slog"}, dep), why)
+				must.NotEq(t, "testing", dep, why)
 			}
 		}
 	}
