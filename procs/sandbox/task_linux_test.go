@@ -44,9 +44,11 @@ func TestConfinedTaskJoinsItsCgroup(t *testing.T) {
 	parent := testcg.Parent(t, "cpuset", "pids")
 	group := testcg.Child(t, parent, testenv.Name(), cgroupslib.Limits{PidsMax: cgroupslib.Max(1)})
 	for name, spec := range map[string]procs.Spec{
-		"root":           {Sandbox: strict()},
-		"user with none": {Sandbox: strict(), User: nobody},
-		"user with some": {Sandbox: strict("net_raw"), User: nobody},
+		"root":             {Sandbox: strict()},
+		"user with none":   {Sandbox: strict(), User: nobody},
+		"user":             {Sandbox: &sandbox.Policy{NoNewPrivs: true}, User: nobody},
+		"user, no sandbox": {User: nobody},
+		"user with some":   {Sandbox: strict("net_raw"), User: nobody},
 	} {
 		t.Run(name, func(t *testing.T) {
 			spec.Argv, spec.Cgroup = []string{"cat", "/proc/self/cpuset"}, group
