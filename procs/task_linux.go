@@ -10,7 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/children"
 	"github.com/corral/corral/internal/helper"
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/taskstate"
@@ -124,6 +127,9 @@ func (t *Task) closeProcesses() {
 func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 	var err error
 	if t.main != nil {
+		// Should its parent die, a caller that runs a reaper inherits it.
+		children.Claim(t.PID())
+		defer children.Release(t.PID())
 		err = t.main.Wait(ctx)
 	}
 	exit := t.record.UnknownExit()
@@ -190,6 +196,11 @@ func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known boo
 	if t.child != nil && t.supervisor == nil {
 		status, err := t.child.Reap()
 		return status, err == nil
+	}
+	// The caller may have inherited it from its supervisor.
+	// The PID was its own if it is still there.
+	if pid, status, _ := proc.Waitid(unix.P_PID, t.PID(), unix.WEXITED|unix.WNOWAIT|unix.WNOHANG); pid != 0 && t.record.Supervisor != nil && !errors.Is(t.main.Signal(0), ErrGone) {
+		return status, true
 	}
 	const parentPatience = 100 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, parentPatience)

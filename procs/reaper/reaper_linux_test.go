@@ -259,6 +259,29 @@ func leavesTasksTheirStatus(t testing.TB) {
 	})
 }
 
+// The task of a dead supervisor becomes the subreaper's child.
+func TestTaskKeepsItsStatusWhenItsSupervisorDies(t *testing.T) {
+	defer startReaper(t).Close()
+	ctx := testenv.Context(t)
+	r, w, err := os.Pipe()
+	must.NoError(t, err)
+	defer r.Close()
+	task, err := procs.Start(ctx, procs.Spec{Argv: []string{"sh", "-c", "read x; exit 7"}, Stdin: r, StateDir: filepath.Join(t.TempDir(), "task")})
+	must.NoError(t, err)
+	defer task.Close()
+	list, err := task.Processes()
+	must.NoError(t, err)
+	must.True(t, isChild(list[0].Parent))
+	must.NoError(t, unix.Kill(list[0].Parent, unix.SIGKILL))
+	testenv.Eventually(t, "the task to be inherited", func() bool { return isChild(task.PID()) })
+
+	must.NoError(t, w.Close())
+	exit, err := task.Wait(ctx)
+	must.NoError(t, err)
+	must.Eq(t, 7, exit.Code)
+	awaitReaped(t, task.PID())
+}
+
 func TestHold(t *testing.T) {
 	defer startReaper(t).Close()
 	pids, end := orphans(t, 1)
