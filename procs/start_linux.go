@@ -64,6 +64,9 @@ func (s *starter) run(ctx context.Context, setting *taskstate.Setting) (*Task, e
 	err := s.prepare(ctx)
 	if err == nil {
 		err = s.launch(ctx)
+		if step, ok := errors.AsType[*helper.StepError](err); ok && step.Step == helper.StepNetNS {
+			step.Err = fmt.Errorf("%s: %w", setting.NetNS, step.Err) // the child had only a descriptor
+		}
 	}
 	var t *Task
 	if err == nil {
