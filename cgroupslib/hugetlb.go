@@ -1,8 +1,6 @@
 package cgroupslib
 
 import (
-	"maps"
-	"slices"
 
 	"github.com/corral/corral/internal/cgfs"
 )
@@ -22,8 +20,18 @@ func hugeTLBFile(h *cgfs.Handle, size int64) string {
 	return "hugetlb." + name + ".limit_in_bytes"
 }
 
+// pageSizes returns the keys of HugeTLB that a page can have, in order.
+func (l Limits) pageSizes() (sizes []int64) {
+	for size := int64(minHugePage); size <= maxHugePage; size *= 2 {
+		if _, ok := l.HugeTLB[size]; ok {
+			sizes = append(sizes, size)
+		}
+	}
+	return sizes
+}
+
 func checkHugeTLB(h *cgfs.Handle, l Limits) error {
-	for _, size := range slices.Sorted(maps.Keys(l.HugeTLB)) {
+	for _, size := range l.pageSizes() {
 		if file := hugeTLBFile(h, size); !h.Has(file) {
 			return lacks(h, file)
 		}
@@ -45,7 +53,7 @@ func readHugeTLB(h *cgfs.Handle, l *Limits) error {
 }
 
 func writeHugeTLB(c *change, h *cgfs.Handle, l Limits) error {
-	for _, size := range slices.Sorted(maps.Keys(l.HugeTLB)) {
+	for _, size := range l.pageSizes() {
 		if err := c.putBytes(h, hugeTLBFile(h, size), l.HugeTLB[size], size); err != nil {
 			return err
 		}

@@ -68,7 +68,7 @@ func lacks(h *cgfs.Handle, files string) error {
 	if !h.Raw.Alive() {
 		return ErrGone
 	}
-	return cgfs.Unavailablef("%s has no %s: it is a root, or the kernel is too old or was built or booted without it", h.Dir(), strings.ReplaceAll(files, " ", " or "))
+	return cgfs.Unavailablef("%s has no %s: it is a root, or the kernel is too old or was built or booted without it", h.Dir(), strings.Join(strings.Fields(files), " or "))
 }
 
 // moot reports whether a limit that cannot be enforced holds all the same.

@@ -2,9 +2,7 @@ package cgroupslib
 
 import (
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -103,10 +101,12 @@ func (l Limits) Validate() error {
 			v.limit(field+ioRates[j].field, *rate, 2, ioRates[j].most)
 		}
 	}
-	for _, size := range slices.Sorted(maps.Keys(l.HugeTLB)) {
+	for size := range l.HugeTLB {
 		if size < minHugePage || size > maxHugePage || size&(size-1) != 0 {
 			v = append(v, cgfs.Invalidf("HugeTLB page size is %d: want a power of two from %d to %d", size, minHugePage, int64(maxHugePage)))
 		}
+	}
+	for _, size := range l.pageSizes() {
 		v.limit(fmt.Sprintf("HugeTLB[%d]", size), l.HugeTLB[size], 0, math.MaxInt64)
 	}
 	return cgfs.Join(v...)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containerd/cgroups/v3"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
@@ -133,7 +134,7 @@ func whyMissing() map[Controller]string {
 				why[ParseControllers(f[0])] = disabledAtBoot
 			case f[1] != "0":
 				why[ParseControllers(f[0])] = "it is bound to a v1 hierarchy that is not mounted here"
-			case inUserNamespace():
+			case cgroups.RunningInUserNS(): //nolint:staticcheck // its successor is one more module to require
 				why[ParseControllers(f[0])] = "it is not delegated to this container"
 			default:
 				why[ParseControllers(f[0])] = "it is neither mounted on v1 nor offered by the top of the v2 mount"
@@ -152,10 +153,3 @@ func whyMissing() map[Controller]string {
 }
 
 const disabledAtBoot = "it was disabled at boot (cgroup_disable on the kernel command line)"
-
-// inUserNamespace does without containerd's function, whose use of fmt's scanner
-// would add some 70 kB to a binary. Only the first namespace maps every ID.
-func inUserNamespace() bool {
-	ids, err := os.ReadFile("/proc/self/uid_map")
-	return err == nil && !slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"})
-}

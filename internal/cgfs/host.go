@@ -219,7 +219,7 @@ func (h *Hierarchy) Lookup(rel string) (Node, error) {
 }
 
 // sortFew is a stable sort for lists no longer than that of the mounts. Package
-// slices would add some 25 kB to a binary for each type of element.
+// slices would add several kB to a binary for each type of element.
 func sortFew[T any](list []T, compare func(a, b T) int) {
 	for i := range list {
 		for j := i; j > 0 && compare(list[j-1], list[j]) > 0; j-- {
