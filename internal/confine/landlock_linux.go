@@ -72,7 +72,9 @@ func addRule(ruleset uintptr, path string, access uint64) error {
 	}
 	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
 	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
-	if errno != 0 {
+	// EBADFD is for a pipe or the like, as behind /dev/stdout, which Landlock
+	// never restricts.
+	if errno != 0 && errno != unix.EBADFD {
 		return errno
 	}
 	return nil

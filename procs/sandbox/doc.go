@@ -18,7 +18,8 @@
 // signals and connections to Unix sockets alone. Paths hides no names: a task
 // can stat any file, and change the mode, owner, times and extended attributes
 // of those that ordinary permissions let it. Descriptors that the task is given
-// stay usable. A root task without capabilities still owns root's files, and one
-// that keeps a capability such as CAP_SYS_ADMIN or CAP_SYS_MODULE can undo any
-// confinement: run what you do not trust as another user.
+// stay usable, and a program that it may only read it can still run by handing it
+// to an interpreter or the dynamic loader. A root task without capabilities still
+// owns root's files, and one that keeps a capability such as CAP_SYS_ADMIN or
+// CAP_SYS_MODULE can undo any confinement: run what you do not trust as another user.
 package sandbox

@@ -138,6 +138,13 @@ func TestPaths(t *testing.T) {
 	})
 }
 
+func TestOutputMayBeListedWhenItIsAPipe(t *testing.T) {
+	needLandlock(t)
+	paths := &sandbox.Paths{Execute: runnable(), Write: []string{"/proc/self/fd/1"}, TolerateTruncate: true}
+	j := job{Argv: []string{"sh", "-c", "echo hello >/proc/self/fd/1"}, Policy: &sandbox.Policy{Paths: paths}}
+	must.Eq(t, "hello\n", j.output(t))
+}
+
 func TestUnlistedProgramDoesNotStart(t *testing.T) {
 	needLandlock(t)
 	_, err := job{Argv: showStatus, Policy: &sandbox.Policy{Paths: &sandbox.Paths{TolerateTruncate: true}}}.run(testenv.Context(t))
