@@ -7,7 +7,9 @@ import (
 )
 
 // Pick chooses n of the online CPUs in free. To pick by grade, intersect free
-// with [Topology.OfGrade]. The same arguments always give the same answer.
+// with [Topology.OfGrade]. The same arguments always give the same answer. Take
+// [Topology.Isolated] out of free unless the task places its threads itself: the
+// kernel does not spread them over isolated CPUs.
 //
 // In order of importance, it takes as many whole cores as it can, so that no
 // other task runs on a sibling thread; uses as few NUMA nodes as it can; and
@@ -49,6 +51,15 @@ func (t *Topology) Pick(free Set, n int) (Set, error) {
 	need := amount{anyCPUs: n}
 	for size := len(wholeBySize) - 1; size > 0; size-- {
 		need[wholeCPUs] += size * min(wholeBySize[size], (n-need[wholeCPUs])/size)
+	}
+	// The largest cores cannot make up a remainder, however many a node has.
+	if largest := len(wholeBySize) - 1; largest > 0 && need[wholeCPUs]%largest != 0 {
+		need[smallCPUs] = need[wholeCPUs] % largest
+		for i, c := range t.cores {
+			if size := len(c.cpus); freeThreads[i] == size && size < largest {
+				supply[c.node][smallCPUs] += size
+			}
+		}
 	}
 	nodes := chooseNodes(supply, need, t.distance)
 

@@ -29,6 +29,7 @@ func TestPick(t *testing.T) {
 	server := cpusettest.Topology(t, cpusettest.Machine{Packages: 2, NodesPerPackage: 2, CoresPerNode: 2, ThreadsPerCore: 2})
 	hybrid := cpusettest.Topology(t, cpusettest.Machine{CoresPerNode: 2, ThreadsPerCore: 2, EfficiencyCoresPerNode: 4})
 	large := cpusettest.Topology(t, cpusettest.Machine{Packages: 17, NodesPerPackage: 2, CoresPerNode: 2})
+	uneven := cpusettest.Topology(t, cpusettest.Machine{Packages: 2, CoresPerNode: 2, ThreadsPerCore: 2, Offline: set("0")})
 	for _, c := range []struct {
 		why        string
 		topo       *cpuset.Topology
@@ -45,6 +46,7 @@ func TestPick(t *testing.T) {
 		{"nodes of one package among many", large, "2-67", "4-7"},
 		{"few nodes among many", large, "0-40:1/2,44-45,66-67", "44-45,66-67"},
 		{"whole cores of two sizes", hybrid, "0-7", "0,2,4"},
+		{"a small core before half of a large one", uneven, "1-2,4-6", "4"},
 		{"efficiency cores", hybrid, hybrid.OfGrade(cpuset.Efficiency).String(), "4-5"},
 		{"performance cores", hybrid, hybrid.OfGrade(cpuset.Performance).String(), "0-2"},
 	} {
@@ -61,7 +63,7 @@ func rank(topo *cpuset.Topology, cpus cpuset.Set) []int {
 	whole, spread := 0, 0
 	for _, core := range topo.Cores() {
 		if core.IsSubsetOf(cpus) {
-			whole++
+			whole += core.Len()
 		}
 	}
 	nodes := topo.MemoryNodes(cpus)
@@ -75,10 +77,16 @@ func rank(topo *cpuset.Topology, cpus cpuset.Set) []int {
 }
 
 func TestPickIsAsGoodAsBruteForce(t *testing.T) {
-	topo := cpusettest.Topology(t, cpusettest.Machine{
-		Packages: 4, CoresPerNode: 2, ThreadsPerCore: 2,
-		Distance: func(from, to int) int { return 10 + 3*(from^to) },
-	})
+	// A core with a thread offline is smaller than the others.
+	for _, offline := range []string{"", "0,5,14"} {
+		checkAgainstBruteForce(t, cpusettest.Topology(t, cpusettest.Machine{
+			Packages: 4, CoresPerNode: 2, ThreadsPerCore: 2, Offline: set(offline),
+			Distance: func(from, to int) int { return 10 + 3*(from^to) },
+		}))
+	}
+}
+
+func checkAgainstBruteForce(t *testing.T, topo *cpuset.Topology) {
 	rapid.Check(t, func(t *rapid.T) {
 		free := rapid.Permutation(slices.Collect(topo.Online().All())).Draw(t, "free")[:9]
 		n := rapid.IntRange(1, len(free)).Draw(t, "n")

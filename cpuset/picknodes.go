@@ -5,13 +5,18 @@ import (
 	"slices"
 )
 
-// An amount counts free CPUs in two ways.
-type amount [2]int
+// An amount counts free CPUs in three ways.
+type amount [3]int
 
 const (
 	anyCPUs   = iota // all of them
 	wholeCPUs        // those whose whole core is free
+	smallCPUs        // those of them whose core has fewer threads than the largest
 )
+
+func (a *amount) covers(need *amount) bool {
+	return a[anyCPUs] >= need[anyCPUs] && a[wholeCPUs] >= need[wholeCPUs] && a[smallCPUs] >= need[smallCPUs]
+}
 
 // exhaustiveNodes is the most nodes for which every subset is tried.
 const exhaustiveNodes = 10
@@ -22,7 +27,7 @@ type nodeSearch struct {
 	need     amount
 	distance [][]int
 	usable   []int    // the nodes that have a free CPU
-	richest  [2][]int // usable, in descending order of each kind of supply
+	richest  [3][]int // usable, in descending order of each kind of supply
 
 	best     []int
 	bestCost [3]int
@@ -39,6 +44,9 @@ func chooseNodes(supply []amount, need amount, distance [][]int) []bool {
 	}
 	size := 1
 	for kind := range s.richest {
+		if need[kind] == 0 {
+			continue
+		}
 		s.richest[kind] = slices.Clone(s.usable)
 		slices.SortFunc(s.richest[kind], func(a, b int) int { return supply[b][kind] - supply[a][kind] })
 		count := 0
@@ -69,10 +77,11 @@ func chooseNodes(supply []amount, need amount, distance [][]int) []bool {
 func (s *nodeSearch) consider(nodes []int, spread int) {
 	var have amount
 	for _, node := range nodes {
-		have[anyCPUs] += s.supply[node][anyCPUs]
-		have[wholeCPUs] += s.supply[node][wholeCPUs]
+		for kind := range have {
+			have[kind] += s.supply[node][kind]
+		}
 	}
-	if have[anyCPUs] < s.need[anyCPUs] || have[wholeCPUs] < s.need[wholeCPUs] {
+	if !have.covers(&s.need) {
 		return
 	}
 	// The CPUs that would have to come from splitting a whole core.
@@ -134,8 +143,7 @@ func (s *nodeSearch) tryGreedy(size int) {
 					continue
 				}
 				away[node] += s.roundTrip(added, node)
-				have := s.supply[node]
-				if have[anyCPUs] >= least[anyCPUs] && have[wholeCPUs] >= least[wholeCPUs] && (next < 0 || away[node] < away[next]) {
+				if s.supply[node].covers(&least) && (next < 0 || away[node] < away[next]) {
 					next = node
 				}
 			}
