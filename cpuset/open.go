@@ -65,7 +65,8 @@ const (
 
 // OpenPartition makes or finds the partition of parent's CPUs, repairs whatever a
 // process that died left half done, and follows CPU hotplug as
-// [Partition.Reconcile] does.
+// [Partition.Reconcile] does. A task that the dead process was still making, or had
+// begun to remove, is removed unless it holds processes.
 //
 // The parent is usually from Host.Claim, and removing it removes the partition. It
 // may be borrowed, unless another manager's pools are in use there. On v2 it must

@@ -10,8 +10,8 @@
 //  2. [Config.BeforeUser], which opens the policy's paths, shrinks the bounding
 //     set, and arranges for capabilities to outlast a change of user. It needs
 //     two free descriptors, so a low RLIMIT_NOFILE is better set after it.
-//  3. setgroups, setgid and setuid, if the task has a user. On every thread:
-//     Linux 6.1 does not let a thread move a more privileged one to a cpuset.
+//  3. setgroups, setgid and setuid, if the task has a user. The permitted set must
+//     outlast step 6: a thread cannot move a more privileged one to a cpuset.
 //  4. [Pending.AfterUser], also when the user did not change. It sets the
 //     capabilities and no_new_privs and enters the Landlock domain. From here
 //     on the helper can open only what the task can.
