@@ -72,7 +72,8 @@ func forkHelper(opts Options, socket int, pidfd *int) (int, error) {
 		return 0, &fs.PathError{Op: "open", Path: os.DevNull, Err: err}
 	}
 	defer unix.Close(null)
-	name, env := helperName, []string{marker, "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1", "GOGC=off"}
+	// Where huge pages are always on, they would make a small heap 2 or 4 MiB.
+	name, env := helperName, []string{marker, "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,disablethp=1", "GOGC=off"}
 	if opts.Supervisor {
 		name, env = supervisorName, env[:3]
 	}
