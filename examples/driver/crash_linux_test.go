@@ -22,7 +22,10 @@ import (
 	"github.com/corral/corral/internal/testenv"
 )
 
-var seed = flag.Uint64("crash.seed", 1, "seed of TestCrashes")
+var (
+	seed  = flag.Uint64("crash.seed", 1, "seed of TestCrashes")
+	count = flag.Int("crash.count", 0, "how many crashes, if not the usual number")
+)
 
 // The workload ignores SIGTERM and leaves a daemon, so every stop has to kill.
 const stubborn = `trap '' TERM; (setsid sleep 3000 &); exec sleep 3000`
@@ -65,9 +68,9 @@ func TestCrashes(t *testing.T) {
 
 	quick := 25
 	if testenv.InGuest() {
-		quick = 3
+		quick = 4
 	}
-	for total := 0; total < testenv.Rounds(quick, 1000); {
+	for total := 0; total < cmp.Or(*count, testenv.Rounds(quick, 1000)); {
 		if c.round() {
 			total++
 		}
@@ -112,7 +115,9 @@ func (c *crasher) plan() (args []string, name string) {
 func (c *crasher) round() bool {
 	args, name := c.plan()
 	verb, victim := args[0], "driver"
-	if c.random.IntN(3) == 0 {
+	if verb == "start" && c.random.IntN(2) == 0 {
+		victim = "nobody" // or the other commands would seldom have a task
+	} else if c.random.IntN(3) == 0 {
 		victim = "supervisor"
 	}
 	crashed, succeeded, output := c.crash(args, victim, c.tasks[name])
@@ -189,6 +194,7 @@ func (c *crasher) crash(args []string, victim string, task Status) (crashed, suc
 	case <-time.After(time.Duration(c.random.Float64() * float64(window))):
 	}
 	switch {
+	case victim == "nobody":
 	case victim == "driver":
 		_ = cmd.Process.Kill() // it may have ended
 	case args[0] == "start":

@@ -97,8 +97,9 @@ func TestRealOOM(t *testing.T) {
 	in := install(t, nil)
 	// The shell tries to keep 64 MiB, once it has been told to.
 	hog := `trap 's=0123456789abcdef; while [ ${#s} -lt 67108864 ]; do s=$s$s; done; exit' USR1; echo ready; sleep 600 & wait`
-	s := decode[Status](t, in.ok("start", "-memory=8M", "hog", "sh", "-c", hog))
+	s := decode[Status](t, in.ok("start", "-memory=8M", "-user=1000", "hog", "sh", "-c", hog))
 	must.StrContains(t, procFile(s.PID, "cgroup"), "/task-hog")
+	must.StrHasPrefix(t, "1000\t1000\t", procStatus(s.PID, "Uid"))
 
 	supervisor := parentOf(s.PID)
 	must.StrContains(t, procFile(supervisor, "cgroup"), "/"+supervisorsName)
