@@ -16,7 +16,10 @@ import (
 // A later Claim knows it by this name, so it is a stored format.
 const callerLeaf = "corral-caller"
 
-const howToDelegate = "run as a systemd unit with Delegate=yes, for example under `systemd-run --user --scope -p Delegate=yes`"
+// attrClaimed marks a parent as made, or adopted, by Claim.
+const attrClaimed = "claimed"
+
+const howToDelegate = "run the program alone in a systemd unit with Delegate=yes, for example under `systemd-run --user --scope -p Delegate=yes`"
 
 // A ClaimOption changes where [Host.Claim] puts a parent.
 type ClaimOption func(*claimConfig)
@@ -25,6 +28,7 @@ type claimConfig struct {
 	under    *string
 	at       *Location
 	required []string
+	adopt    bool
 }
 
 // Under puts the parent beneath the existing cgroup at path, which is as for
@@ -45,8 +49,17 @@ func Require(controllers ...string) ClaimOption {
 	return func(c *claimConfig) { c.required = append(c.required, controllers...) }
 }
 
+// Adopt lets Claim take a parent that is in use although no Claim made it, such as
+// that of an older version of the driver. All that is in it becomes the caller's to
+// kill and remove.
+func Adopt() ClaimOption {
+	return func(c *claimConfig) { c.adopt = true }
+}
+
 // Claim makes or finds the parent under which the caller creates its groups. The
-// result is owned, and has every controller that it can have.
+// result is owned, and has every controller that it can have. A cgroup of that name
+// which no Claim made, and which has children or processes, is someone else's: the error
+// matches [ErrBorrowed], unless [Adopt] is given.
 //
 // On v1 the parent is beneath the caller's own cgroup in each hierarchy that the
 // caller may write. On v2 it is beneath the caller's cgroup if that is the root,
@@ -83,7 +96,11 @@ func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Gro
 		if errors.Is(err, ErrNotDelegated) {
 			refused = err
 			continue
-		} else if err != nil {
+		}
+		if err == nil && !c.adopt {
+			err = place.Do(func(h *cgfs.Handle) error { return checkOurs(h, name) })
+		}
+		if err != nil {
 			return nil, err
 		}
 		plans, granted = append(plans, plan), granted|plan.offered
@@ -196,6 +213,26 @@ func planClaim(place cgfs.Node, name string, named bool) (claimPlan, error) {
 	return plan, err
 }
 
+// checkOurs refuses an existing child that is in use and was never claimed.
+func checkOurs(place *cgfs.Handle, name string) error {
+	if !place.Has(name) {
+		return nil
+	}
+	h, err := place.Child(name)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	// The mark is read last, since whoever claims sets it before making a child.
+	children, err1 := h.Children()
+	pids, hidden, err2 := h.OwnProcs()
+	mark, err3 := h.Attr(attrClaimed)
+	if err := cgfs.Join(err1, err2, err3); err != nil || mark != "" || len(children)+len(pids) == 0 && !hidden {
+		return err
+	}
+	return fmt.Errorf("%w: %s is in use, and was not made by Claim", ErrBorrowed, h.Dir())
+}
+
 func (p claimPlan) run(name string) (node cgfs.Node, fresh bool, err error) {
 	err = p.place.Do(func(place *cgfs.Handle) error {
 		if p.moveCaller {
@@ -213,6 +250,10 @@ func (p claimPlan) run(name string) (node cgfs.Node, fresh bool, err error) {
 		}
 		defer parent.Close()
 		node, fresh = parent.Node, made
+		// Before Linux 5.7 only root can mark it, and others have to adopt it next time.
+		if err := parent.SetAttr(attrClaimed, "1"); err != nil && !cgfs.Denied(err) && !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
 		// This cannot wait for the first child: on a reload systemd takes cpu and
 		// cpuset away from a cgroup unless that passes them on.
 		offered, err := parent.Offered()

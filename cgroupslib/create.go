@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -22,7 +21,8 @@ func unavailable(err error) bool { return errors.Is(err, ErrUnavailable) }
 //
 // On v2 the child of an owned group gets every controller that the group has. A
 // borrowed group is changed as little as will do: it passes on what the limits
-// need, and memory and pids for their counters.
+// need, and memory and pids for their counters. No task can start in g while it has
+// such children.
 func (g *Group) Create(ctx context.Context, name string, limits Limits) (*Group, error) {
 	child, err := create(ctx, g.seam(), name, limits)
 	return (*Group)(child), g.seam().Wrap("create "+name+" in", err)
@@ -133,78 +133,8 @@ func passOn(h *cgfs.Handle, needed cgfs.Controller) error {
 	if !h.Owned {
 		wished &= cgfs.Memory | cgfs.Pids
 	}
-	if err := h.Enable(needed | wished); !unavailable(err) {
+	if err := h.Lend(needed | wished); !unavailable(err) {
 		return err
 	}
-	return h.Enable(needed)
-}
-
-// Skipped is a limit that cannot be enforced.
-type Skipped struct {
-	// Field is the name of a field of [Limits].
-	Field string
-	// Err says why, and matches [ErrUnavailable].
-	Err error
-}
-
-// String returns the field and the reason.
-func (s Skipped) String() string { return fmt.Sprintf("%s: %v", s.Field, s.Err) }
-
-// Enforceable is the explicit choice of best effort. It returns those of the
-// limits that a child of g can have, and why it cannot have the others. A bad
-// value is still an error. A nil Group can enforce nothing, so a driver that
-// could not claim a parent needs no other code.
-//
-// Where g itself does not show what a child can do, as at the root, it makes a child
-// and removes it again.
-func (g *Group) Enforceable(limits Limits) (Limits, []Skipped, error) {
-	if err := limits.Validate(); err != nil {
-		return Limits{}, nil, g.seam().Wrap("check limits for", err)
-	}
-	var skipped []Skipped
-	for _, k := range limits.knobs() {
-		err := checkChild(g.seam(), k, limits)
-		switch {
-		case err == nil, unavailable(err) && k.moot(g.seam(), limits):
-		case unavailable(err):
-			skipped = append(skipped, Skipped{Field: k.field, Err: err})
-			k.clear(&limits)
-		default:
-			return Limits{}, nil, g.seam().Wrap("check limits for", err)
-		}
-	}
-	return limits, skipped, nil
-}
-
-// checkChild checks that a new child of g could have one limit.
-func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
-	if len(g.Nodes()) == 0 {
-		return cgfs.Unavailablef("the task has no cgroup")
-	}
-	if err := canPassOn(g, k.controller); err != nil {
-		return err
-	}
-	n, err := g.Node(k.controller)
-	if err != nil {
-		return err
-	}
-	if k.field == "SwapMax" && !n.V2() && limits.SwapMax.finite() && !limits.MemoryMax.finite() {
-		return errSwapNeedsMemory
-	}
-	return n.Do(func(h *cgfs.Handle) error {
-		// Only a trial shows whether a v1 soft limit sticks.
-		trial := k.field == "MemoryLow" && !n.V2()
-		if err := k.check(h, limits); !trial && (err == nil || !h.IsRoot()) {
-			return err
-		}
-		probe, err := makeChild(n, fmt.Sprintf("corral-probe-%016x", rand.Uint64()), k.controller)
-		if err != nil {
-			return err
-		}
-		defer probe.Close()
-		if err = k.check(probe, limits); err == nil && trial {
-			err = writeSoftV1(&change{ctx: context.Background()}, probe, limits.MemoryLow)
-		}
-		return cgfs.Join(err, discard(g.Host(), []cgfs.Node{probe.Node}))
-	})
+	return h.Lend(needed)
 }

@@ -25,7 +25,7 @@ var (
 	// and so is never frozen, killed or removed.
 	ErrProtected = cgfs.ErrProtected
 	// ErrFrozen means that a task cannot start in the group because it is frozen,
-	// or that it cannot be thawed because an ancestor is.
+	// or that it cannot be thawed, or on v1 emptied, because an ancestor is.
 	ErrFrozen = cgfs.ErrFrozen
 	// ErrBelowUsage means that a memory limit is below what the group uses and the
 	// kernel cannot reclaim. See [Force].

@@ -18,7 +18,8 @@ type Group cgfs.Group
 
 func (g *Group) seam() *cgfs.Group { return (*cgfs.Group)(g) }
 
-// String returns the group's path from the root of its hierarchy.
+// String returns the group's path from the root, for people. On v1 that is its path in
+// one hierarchy: use [Group.Location] to find the group again.
 func (g *Group) String() string { return g.seam().String() }
 
 // Owned reports whether [Group.Remove] may remove the group.

@@ -82,6 +82,42 @@ func TestClaimFindsTheSameParent(t *testing.T) {
 	})
 }
 
+func TestClaimLeavesAStrangersCgroupAlone(t *testing.T) {
+	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
+		ctx, under := testenv.Context(t), cgroupslib.Under(k.Parent.String())
+		k.Idle(k.CreateIn(k.Create("theirs", none), "task", none))
+		must.ErrorIs(t, failure(k.Host.Claim(ctx, "theirs", under)), cgroupslib.ErrBorrowed)
+		must.NoError(t, failure(k.Host.Claim(ctx, "theirs", under, cgroupslib.Adopt())))
+		must.NoError(t, failure(k.Host.Claim(ctx, "theirs", under)))
+		k.Create("prepared", none)
+		must.NoError(t, failure(k.Host.Claim(ctx, "prepared", under)))
+	})
+}
+
+func TestFileSystemPathOpensOneHierarchy(t *testing.T) {
+	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
+		g := k.Create("task", none)
+		opened, err := k.Host.Open(g.Dir("pids"))
+		must.NoError(t, err)
+		must.Eq(t, pick(k.V2, "", g.Dir("pids")), opened.Dir("freezer"))
+	}, "pids", "freezer")
+}
+
+func TestFreezeRacingThawOrKill(t *testing.T) {
+	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
+		ctx, g := testenv.Context(t), k.Create("task", none)
+		for i := range testenv.Rounds(10, 500) {
+			k.Idle(g)
+			var wg sync.WaitGroup
+			wg.Go(func() { _ = g.Freeze(ctx) }) // either may lose
+			wg.Go(func() { _ = pick(i%2 == 0, g.Thaw, g.Kill)(ctx) })
+			wg.Wait()
+			must.NoError(t, ctx.Err())
+			must.NoError(t, g.Kill(ctx))
+		}
+	})
+}
+
 func TestBadNames(t *testing.T) {
 	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
 		ctx := testenv.Context(t)
@@ -317,6 +353,15 @@ func TestNoInternalProcesses(t *testing.T) {
 		must.SliceEmpty(t, childrenOf(t, busy))
 		k.Idle(k.CreateIn(busy, "plain", none))
 		must.Eq(t, "domain", testcg.Read(t, busy, cgfs.Pids, "cgroup.type"))
+		// A group takes a task again once its children are gone.
+		former := k.Create("former", none)
+		child := k.CreateIn(former, "child", few)
+		must.ErrorIs(t, failure((*cgfs.Group)(former).OpenEntry()), cgroupslib.ErrInternalProcesses)
+		must.NoError(t, child.Remove(ctx))
+		entry, err := (*cgfs.Group)(former).OpenEntry()
+		must.NoError(t, err)
+		entry.Close()
+		k.Idle(former)
 		// The other way round: no process may enter a parent.
 		must.ErrorIs(t, failure((*cgfs.Group)(k.Parent).OpenEntry()), cgroupslib.ErrInternalProcesses)
 	}, "pids")

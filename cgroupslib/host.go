@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -108,8 +109,11 @@ func (h *Host) Self() (*Group, error) {
 
 // Open returns an existing cgroup, borrowed. The path is relative to the root
 // ("a/b"), absolute as /proc/PID/cgroup spells it ("/a/b"), or one in the file
-// system ("/sys/fs/cgroup/a/b"). On v1 the group has every controller in whose
-// hierarchy that path exists.
+// system ("/sys/fs/cgroup/a/b").
+//
+// On v1 a file system path opens that one hierarchy, and any other path opens all in
+// which it exists. A v1 group may have another path in each, so to get a whole one
+// back, give its [Group.Location] to [Host.OpenAt].
 func (h *Host) Open(path string) (*Group, error) {
 	nodes, err := h.lookupAll(path)
 	if err != nil {
@@ -122,8 +126,9 @@ func (h *Host) lookupAll(path string) ([]cgfs.Node, error) {
 	if err := h.seam().Check(); err != nil {
 		return nil, err
 	}
-	if _, rel := h.cutMount(path); rel != "" {
-		path = "." + rel
+	if hier := h.mountOf(path); hier != nil {
+		node, err := lookup(hier, path)
+		return []cgfs.Node{node}, err
 	}
 	var nodes []cgfs.Node
 	var missing error
@@ -144,14 +149,14 @@ func (h *Host) lookupAll(path string) ([]cgfs.Node, error) {
 	return nodes, nil
 }
 
-// cutMount splits a file system path into its hierarchy and the path within it.
-func (h *Host) cutMount(path string) (*cgfs.Hierarchy, string) {
+// mountOf returns the hierarchy that a file system path is in, or nil.
+func (h *Host) mountOf(path string) *cgfs.Hierarchy {
 	for _, hier := range h.seam().Hierarchies() {
-		if rel, ok := hier.CutMount(path); ok {
-			return hier, rel
+		if _, ok := hier.CutMount(path); ok {
+			return hier
 		}
 	}
-	return nil, ""
+	return nil
 }
 
 func lookup(hier *cgfs.Hierarchy, path string) (cgfs.Node, error) {
@@ -176,7 +181,8 @@ type Location struct {
 //
 // On v1 the group's members are those of the first of its freezer, pids, memory,
 // cpu, cpuacct, blkio, devices, hugetlb and cpuset cgroups that is not a root.
-// The others may be shared with other tasks, which Kill never touches.
+// The others may be shared with other tasks, which Kill never touches. A cpuset of
+// another name than that cgroup is taken to be shared, and gets no children.
 func (h *Host) OpenAt(loc Location) (*Group, error) {
 	nodes, err := h.locate(loc, lookup)
 	for i := 0; err == nil && i < len(nodes); i++ {
@@ -185,7 +191,12 @@ func (h *Host) OpenAt(loc Location) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open cgroup %s: %w", loc, err)
 	}
-	return (*Group)(cgfs.NewGroup(h.seam(), nodes...)), nil
+	g := cgfs.NewGroup(h.seam(), nodes...)
+	if cpuset, err := g.Node(cgfs.Cpuset); err == nil && cpuset.Hierarchy.Controllers == cgfs.Cpuset {
+		cpuset.Shared = path.Base(cpuset.Path) != path.Base(g.String())
+		g = g.With(cpuset)
+	}
+	return (*Group)(g), nil
 }
 
 // String returns the v2 path, or the v1 paths as controller:path words.
@@ -228,7 +239,7 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 		if err != nil {
 			return nil, cgfs.Invalidf("%s", err.Error())
 		}
-		if other, _ := h.cutMount(loc.V1[name]); other != nil && other != hier {
+		if other := h.mountOf(loc.V1[name]); other != nil && other != hier {
 			return nil, cgfs.Invalidf("%s is not in the %s hierarchy at %s", loc.V1[name], name, hier.Mount)
 		}
 		node, err := find(hier, loc.V1[name])

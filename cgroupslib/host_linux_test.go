@@ -256,7 +256,16 @@ func TestSwapLimit(t *testing.T) {
 	must.NoError(t, g.Set(t.Context(), limits{SwapMax: cgroupslib.Max(0)}))
 	k.Overrun(g, g)
 
+	// The new swap limit decides whether a smaller memory limit fits.
+	must.NoError(t, g.Set(t.Context(), limits{MemoryMax: cgroupslib.Max(64 * mib), SwapMax: cgroupslib.Max(64 * mib)}))
+	k.Hold(g, 12*mib)
+	must.ErrorIs(t, g.Set(t.Context(), limits{MemoryMax: cgroupslib.Max(8 * mib), SwapMax: cgroupslib.Max(0)}), cgroupslib.ErrBelowUsage)
+	must.NoError(t, g.Set(t.Context(), limits{SwapMax: cgroupslib.Max(0)}))
+	must.NoError(t, g.Set(t.Context(), limits{MemoryMax: cgroupslib.Max(8 * mib), SwapMax: cgroupslib.Max(64 * mib)}))
+	must.NoError(t, g.Kill(testenv.Context(t)))
+
 	// With swap about, "none" can no longer be taken for granted.
 	bare := testcg.ParentOn(t, testcg.Host(t, cgroupslib.WithControllers("pids")))
 	must.ErrorIs(t, failure(bare.Create(t.Context(), "task", limits{SwapMax: cgroupslib.Max(0)})), cgroupslib.ErrUnavailable)
+	must.ErrorIs(t, failure(bare.Create(t.Context(), "task", limits{Swappiness: new(0)})), cgroupslib.ErrUnavailable)
 }

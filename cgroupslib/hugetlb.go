@@ -1,7 +1,6 @@
 package cgroupslib
 
 import (
-
 	"github.com/corral/corral/internal/cgfs"
 )
 
@@ -30,13 +29,14 @@ func (l Limits) pageSizes() (sizes []int64) {
 	return sizes
 }
 
-func checkHugeTLB(h *cgfs.Handle, l Limits) error {
+// findHugeTLB checks every page size, and returns the file of the last.
+func findHugeTLB(h *cgfs.Handle, l Limits) (file string, err error) {
 	for _, size := range l.pageSizes() {
-		if file := hugeTLBFile(h, size); !h.Has(file) {
-			return lacks(h, file)
+		if file = hugeTLBFile(h, size); !h.Has(file) {
+			return "", lacks(h, file)
 		}
 	}
-	return nil
+	return file, nil
 }
 
 func readHugeTLB(h *cgfs.Handle, l *Limits) error {

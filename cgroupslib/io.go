@@ -2,12 +2,14 @@ package cgroupslib
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
 )
@@ -120,7 +122,9 @@ func writeIO(c *change, h *cgfs.Handle, l Limits) error {
 		}
 	}
 	for _, m := range l.IOMax {
-		if err := writeRates(c, h, m); err != nil {
+		if err := writeRates(c, h, m); errors.Is(err, syscall.ENODEV) {
+			return cgfs.Invalidf("IOMax of %s, which is not a whole disk: %w", m.Device, err)
+		} else if err != nil {
 			return fmt.Errorf("IOMax of %s: %w", m.Device, err)
 		}
 	}

@@ -122,11 +122,9 @@ func TestKillBeneathAFrozenV1Parent(t *testing.T) {
 		must.NoError(t, g.Kill(ctx))
 		return
 	}
-	brief, cancel := context.WithTimeout(ctx, 50*ms)
-	defer cancel()
-	err := g.Kill(brief)
-	must.ErrorIs(t, err, context.DeadlineExceeded)
-	must.ErrorContains(t, err, "a cgroup above is frozen")
+	must.ErrorIs(t, g.Kill(ctx), cgroupslib.ErrFrozen)
+	must.NoError(t, k.Parent.Thaw(ctx))
+	must.NoError(t, (*cgfs.Group)(g).WaitEmpty(ctx))
 }
 
 // A process that the v1 freezer holds never reaches the v2 freezer.

@@ -47,21 +47,26 @@ func (l Limits) knobs() []*knob {
 	return slices.DeleteFunc(slices.Clone(allKnobs), func(k *knob) bool { return !k.isSet(&l) })
 }
 
-// check returns an ErrUnavailable unless the cgroup has the knob's files.
-func (k *knob) check(h *cgfs.Handle, l Limits) error {
+// find returns a file of the cgroup that enforces the limit, or an ErrUnavailable.
+func (k *knob) find(h *cgfs.Handle, l Limits) (string, error) {
 	files, version := k.v1, "v1"
 	if h.V2() {
 		files, version = k.v2, "v2"
 	}
 	switch {
 	case k.controller == cgfs.HugeTLB:
-		return checkHugeTLB(h, l)
+		return findHugeTLB(h, l)
+	case k.field == "Swappiness" && h.V2() && *l.Swappiness == 0:
+		files = "memory.swap.max"
 	case files == "":
-		return cgfs.Unavailablef("cgroup %s has no such limit", version)
-	case slices.ContainsFunc(strings.Fields(files), h.Has):
-		return nil
+		return "", cgfs.Unavailablef("cgroup %s has no such limit", version)
 	}
-	return lacks(h, files)
+	for file := range strings.FieldsSeq(files) {
+		if h.Has(file) {
+			return file, nil
+		}
+	}
+	return "", lacks(h, files)
 }
 
 func lacks(h *cgfs.Handle, files string) error {
@@ -73,7 +78,8 @@ func lacks(h *cgfs.Handle, files string) error {
 
 // moot reports whether a limit that cannot be enforced holds all the same.
 func (k *knob) moot(g *cgfs.Group, l Limits) bool {
-	if k.field == "SwapMax" && nought(l.SwapMax) && len(g.Nodes()) > 0 {
+	swapOff := k.field == "SwapMax" && nought(l.SwapMax) || k.field == "Swappiness" && *l.Swappiness == 0
+	if swapOff && len(g.Nodes()) > 0 {
 		swap, err := g.Nodes()[0].Hierarchy.FS.HasSwap()
 		return err == nil && !swap
 	}
@@ -92,7 +98,7 @@ var allKnobs = []*knob{
 	knobOf("MemoryLow", cgfs.Memory, "memory.soft_limit_in_bytes", "memory.low", func(l *Limits) *Limit { return &l.MemoryLow }, nought),
 	knobOf("MemoryMin", cgfs.Memory, "", "memory.min", func(l *Limits) *Limit { return &l.MemoryMin }, nought),
 	knobOf("SwapMax", cgfs.Memory, "memory.memsw.limit_in_bytes", "memory.swap.max", func(l *Limits) *Limit { return &l.SwapMax }, lifted),
-	knobOf("Swappiness", cgfs.Memory, "memory.swappiness", "", func(l *Limits) **int { return &l.Swappiness }, pointsToZero),
+	knobOf("Swappiness", cgfs.Memory, "memory.swappiness", "", func(l *Limits) **int { return &l.Swappiness }, nil),
 	knobOf("OOMGroup", cgfs.Memory, "", "memory.oom.group", func(l *Limits) **bool { return &l.OOMGroup }, pointsToZero),
 	knobOf("PidsMax", cgfs.Pids, "pids.max", "pids.max", func(l *Limits) *Limit { return &l.PidsMax }, lifted),
 	knobOf("IOWeight", cgfs.IO, "blkio.bfq.weight", "io.weight io.bfq.weight", func(l *Limits) *int64 { return &l.IOWeight }, nil),

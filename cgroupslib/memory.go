@@ -97,14 +97,6 @@ func checkSwap(h *cgfs.Handle, l Limits) error {
 	return r.err
 }
 
-// swappinessAsSwap keeps the intent of a swappiness of 0 on v2, which has none.
-func swappinessAsSwap(h *cgfs.Handle, l Limits) Limits {
-	if h.V2() && *l.Swappiness == 0 && !l.SwapMax.set && h.Has("memory.swap.max") {
-		l.SwapMax = Max(0)
-	}
-	return l
-}
-
 func writeMemory(c *change, h *cgfs.Handle, l Limits) error {
 	if h.V2() {
 		return writeMemoryV2(c, h, l)
@@ -113,6 +105,13 @@ func writeMemory(c *change, h *cgfs.Handle, l Limits) error {
 }
 
 func writeMemoryV2(c *change, h *cgfs.Handle, l Limits) error {
+	if l.Swappiness != nil { // only 0 gets here, and this is what it is for
+		l.SwapMax = cmp.Or(l.SwapMax, Max(0))
+	}
+	// This goes first, since it decides how much can be reclaimed.
+	if err := c.putMemory(h, "memory.swap.max", l.SwapMax); err != nil {
+		return err
+	}
 	if l.MemoryMax.finite() && !c.force {
 		if err := makeRoomV2(h, paged(l.MemoryMax)); err != nil {
 			return err
@@ -133,7 +132,6 @@ func writeMemoryV2(c *change, h *cgfs.Handle, l Limits) error {
 	}{
 		{"memory.min", l.MemoryMin},
 		{"memory.low", l.MemoryLow},
-		{"memory.swap.max", l.SwapMax},
 		{"memory.high", l.MemoryHigh},
 		{"memory.max", l.MemoryMax},
 	} {

@@ -95,10 +95,7 @@ func (c *change) prepare(l Limits) (Limits, error) {
 		err := c.open(k.controller)
 		if err == nil {
 			h := c.handles[k.controller]
-			if k.field == "Swappiness" {
-				l = swappinessAsSwap(h, l)
-			}
-			if err = k.check(h, l); err == nil && k.field == "SwapMax" {
+			if _, err = k.find(h, l); err == nil && k.field == "SwapMax" {
 				err = checkSwap(h, l)
 			}
 		}
@@ -115,16 +112,21 @@ func (c *change) open(controller cgfs.Controller) error {
 	if c.handles[controller] != nil {
 		return nil
 	}
-	h, err := c.group.Open(controller)
-	if err != nil {
-		return err
+	h, err := openOwn(c.group, controller)
+	if err == nil {
+		c.handles[controller] = h
 	}
-	if h.Shared {
+	return err
+}
+
+// openOwn opens the cgroup in which a controller's limits are the group's alone.
+func openOwn(g *cgfs.Group, c cgfs.Controller) (*cgfs.Handle, error) {
+	h, err := g.Open(c)
+	if err == nil && h.Shared {
 		h.Close()
-		return cgfs.Unavailablef("%s is shared with other tasks", h.Dir())
+		return nil, cgfs.Unavailablef("%s is shared with other tasks", h.Dir())
 	}
-	c.handles[controller] = h
-	return nil
+	return h, err
 }
 
 // put makes a file read as value.

@@ -203,6 +203,7 @@ func TestFailedSetRestores(t *testing.T) {
 			IOMax: []cgroupslib.IOMax{{Device: "0:999", ReadBPS: cgroupslib.Max(mib)}},
 		})
 		must.ErrorIs(t, err, syscall.ENODEV)
+		must.ErrorIs(t, err, fs.ErrInvalid)
 		must.False(t, errors.Is(err, cgroupslib.ErrGone))
 		must.Eq(t, before, limitsOf(t, g))
 	}, "cpu", "pids", "io")
@@ -239,6 +240,11 @@ func TestLimitsOfTheOtherVersion(t *testing.T) {
 		must.NoError(t, err)
 		must.Eq(t, pick(k.V2, []string{"MemoryHigh", "MemoryMin", "OOMGroup"}, []string{"Swappiness"}), fields(t, skipped))
 		g := k.Create("task", kept)
+		k.Idle(g)
+		settable, unset, err := g.Settable(both)
+		must.NoError(t, err)
+		must.Eq(t, kept, settable)
+		must.Eq(t, fields(t, skipped), fields(t, unset))
 
 		// Values that ask for nothing are fine anywhere, and no swappiness means no swap.
 		must.NoError(t, g.Set(t.Context(), limits{MemoryHigh: unlimited, MemoryMin: cgroupslib.Max(0), OOMGroup: new(false), Swappiness: new(0)}))
@@ -328,6 +334,9 @@ func checkPlainUser(t must.T, host *cgroupslib.Host) {
 	must.NoError(t, err)
 	must.Eq(t, none, kept)
 	must.Eq(t, []string{"MemoryMax", "PidsMax"}, fields(t, skipped))
+	_, skipped, err = self.Settable(limits{MemoryMax: cgroupslib.Max(mib)})
+	must.NoError(t, err)
+	must.Len(t, 1, skipped)
 	_, err = host.OpenAt(self.Location())
 	must.True(t, cgfs.Denied(err) && !errors.Is(err, cgroupslib.ErrUnavailable), must.Sprint(err))
 }

@@ -1,6 +1,7 @@
 package cgroupslib
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -118,9 +119,10 @@ func add(sum *Metric[uint64], text []byte) {
 	}
 }
 
-// sumBlkio reads lines such as "8:0 Read 4096".
+// sumBlkio reads lines such as "8:0 Read 4096". With none, no disk is being counted.
 func sumBlkio(data []byte) (read, written Metric[uint64]) {
-	read.Valid, written.Valid = true, true
+	read.Valid = bytes.Contains(data, []byte(" Read "))
+	written.Valid = read.Valid
 	for _, rest := range cgfs.Pairs(data) {
 		switch op, text := cgfs.Cut(rest, ' '); string(op) {
 		case "Read":

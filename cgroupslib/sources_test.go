@@ -49,12 +49,13 @@ func TestParseV1(t *testing.T) {
 		Memory: MemoryStats{Current: n(100), Anon: n(60), File: n(40), WorkingSet: n(0)},
 		IO:     IOStats{ReadBytes: n(11), WriteBytes: n(20)},
 	}, parseAll(sourcesV1, map[string]string{
-		"cpuacct.usage":         "31000000\n",
-		"cpuacct.stat":          "user 2\nsystem 1\n",
-		"cpu.stat":              "nr_periods 5\nnr_throttled 2\nthrottled_time 7\n",
-		"memory.usage_in_bytes": "100\n",
-		"memory.stat":           "cache 1\nrss 1\ntotal_cache 40\ntotal_rss_huge 9\ntotal_rss 60\ntotal_inactive_file 101\n",
-		"memory.oom_control":    "oom_kill_disable 0\nunder_oom 0\n",
+		"cpuacct.usage":                             "31000000\n",
+		"cpuacct.stat":                              "user 2\nsystem 1\n",
+		"cpu.stat":                                  "nr_periods 5\nnr_throttled 2\nthrottled_time 7\n",
+		"memory.usage_in_bytes":                     "100\n",
+		"memory.stat":                               "cache 1\nrss 1\ntotal_cache 40\ntotal_rss_huge 9\ntotal_rss 60\ntotal_inactive_file 101\n",
+		"memory.oom_control":                        "oom_kill_disable 0\nunder_oom 0\n",
+		"blkio.throttle.io_serviced_recursive":      "Total 0\n",
 		"blkio.throttle.io_service_bytes_recursive": "8:0 Read 10\n8:0 Write 20\n8:0 Total 30\n8:16 Read 1\nTotal 31\n",
 	}))
 }

@@ -110,7 +110,8 @@ type PidsStats struct {
 }
 
 // IOStats is block I/O on all disks since the group was made. On v1 recent kernels
-// count only disks on which some cgroup has had a rate limit.
+// count only disks on which some cgroup has had a rate limit, and it is absent if
+// there is none.
 type IOStats struct {
 	ReadBytes, WriteBytes Metric[uint64]
 	Reads, Writes         Metric[uint64]

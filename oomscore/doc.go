@@ -8,7 +8,7 @@
 // # Privilege and kernel
 //
 // Kills are counted from Linux 4.13, in groups that have the memory controller.
-// Watching them needs no privilege. Lowering a score below where a privileged
+// Counting and watching them needs no privilege. Lowering a score below where a privileged
 // process last set it needs CAP_SYS_RESOURCE.
 //
 // Watchers hold no thread. All share one inotify descriptor; on v1 each also holds

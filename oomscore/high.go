@@ -2,8 +2,12 @@ package oomscore
 
 import (
 	"context"
+	"fmt"
+	"io/fs"
 	"os"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
@@ -26,11 +30,13 @@ type Warning struct {
 // task cleanly. A slow reader gets only the latest warning. The channel is closed as
 // that of [Watch] is.
 //
-// On v2 only MemoryHigh can give such a warning, so WatchHigh sets that to mark, and
-// restores it when the watch ends. The kernel then also slows the group down above
-// the mark, and warns again and again while it does; a group should have one such
-// watch. On v1 the mark is a usage threshold: it slows nothing down, and warns once
-// each time it is passed.
+// On v2 only MemoryHigh can give such a warning. So WatchHigh lowers that to mark, which
+// takes the right to set limits, and restores it when the watch ends; if it is lower
+// already, the warning comes there. The kernel slows the group down above it, and warns
+// again and again while it does. On v1 the mark is a usage threshold: it slows nothing
+// down, and warns once each time it is passed.
+//
+// A group can have one such watch. A second in this process gives fs.ErrExist.
 func WatchHigh(ctx context.Context, g *cgroupslib.Group, mark int64) (<-chan Warning, error) {
 	w := &highWatch{watch: newWatch((*cgfs.Group)(g), "watch memory of")}
 	page := int64(os.Getpagesize())
@@ -42,6 +48,14 @@ func WatchHigh(ctx context.Context, g *cgroupslib.Group, mark int64) (<-chan War
 		return nil, err
 	}
 	return deliver(ctx, w.watch, w.scan, w.take, func(err error) Warning { return Warning{Err: err} }), nil
+}
+
+// marked has the groups that this process watches.
+var marked sync.Map
+
+type markedGroup struct {
+	fs cgfs.FS
+	id cgfs.ID
 }
 
 // highWatch is the state of one WatchHigh.
@@ -57,10 +71,14 @@ type highWatch struct {
 }
 
 func (w *highWatch) arm(h *cgfs.Handle) error {
-	mark := strconv.FormatUint(w.mark, 10)
+	key := markedGroup{h.Hierarchy.FS, h.ID}
+	if _, taken := marked.LoadOrStore(key, nil); taken {
+		return fmt.Errorf("it is being watched: %w", fs.ErrExist)
+	}
+	w.onStop(func() { marked.Delete(key) })
 	if !h.V2() {
 		w.usageFile = "memory.usage_in_bytes"
-		events, err := h.Raw.OnEvent(w.usageFile, mark, w.wake.Wake)
+		events, err := h.Raw.OnEvent(w.usageFile, strconv.FormatUint(w.mark, 10), w.wake.Wake)
 		if err != nil {
 			return h.Explain("set a threshold on", w.usageFile, err)
 		}
@@ -75,10 +93,7 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 		file = "memory.events"
 	}
 	w.passes = func(h *cgfs.Handle) (uint64, error) { return h.Key(file, "high") }
-	old, err := h.Read("memory.high")
-	if err == nil {
-		err = w.onChange(file)
-	}
+	err := w.onChange(file)
 	if err == nil {
 		w.seen, err = w.passes(h)
 	}
@@ -86,22 +101,43 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 		// Setting the mark reclaims, and could hide that the group was above it.
 		_, err = w.scan()
 	}
-	if err != nil || old == mark {
+	if err == nil {
+		err = restoreHigh(h) // a watcher may have died
+	}
+	if err != nil {
 		return err
 	}
-	if err := h.Write("memory.high", mark); err != nil {
+	old, err := h.Read("memory.high")
+	if n, isNumber := cgfs.ParseUint([]byte(old)); err != nil || isNumber && n <= w.mark {
 		return err
 	}
-	w.onStop(func() {
-		// Nobody is left to tell of a failure, and the usual one is that it is gone.
-		_ = w.node.Do(func(h *cgfs.Handle) error {
-			if now, err := h.Read("memory.high"); now != mark {
-				return err
-			}
-			return h.Write("memory.high", old)
-		})
-	})
-	return nil
+	// Nobody is left to tell of a failure, and the usual one is that it is gone.
+	w.onStop(func() { _ = w.node.Do(restoreHigh) })
+	mark := strconv.FormatUint(w.mark, 10)
+	if err := h.SetAttr(attrHigh, mark+" "+old); err != nil {
+		return err
+	}
+	return h.Write("memory.high", mark)
+}
+
+// attrHigh holds the mark that a watch set, a space, and the value that it replaced.
+const attrHigh = "high"
+
+// restoreHigh undoes a watch's mark, unless the limit has been changed since.
+func restoreHigh(h *cgfs.Handle) error {
+	saved, err := h.Attr(attrHigh)
+	if saved == "" {
+		return err
+	}
+	mark, old, _ := strings.Cut(saved, " ")
+	now, err := h.Read("memory.high")
+	if err == nil && now == mark {
+		err = h.Write("memory.high", old)
+	}
+	if err != nil {
+		return err
+	}
+	return h.SetAttr(attrHigh, "")
 }
 
 func (w *highWatch) scan() (time.Duration, error) {

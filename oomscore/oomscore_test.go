@@ -10,6 +10,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cgroupslib/cgrouptest"
+	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/testenv"
 	"github.com/corral/corral/internal/testenv/testcg"
 	"github.com/corral/corral/oomscore"
@@ -136,6 +137,8 @@ func TestWatchHigh(t *testing.T) {
 		defer cancel()
 		warnings, err := oomscore.WatchHigh(ctx, g, 8*mib)
 		must.NoError(t, err)
+		_, err = oomscore.WatchHigh(ctx, g, 4*mib)
+		must.ErrorIs(t, err, fs.ErrExist)
 		k.Hold(g, 2*mib)
 		select {
 		case w := <-warnings:
@@ -172,6 +175,23 @@ func TestWatchHigh(t *testing.T) {
 		_, err = oomscore.WatchHigh(t.Context(), k.Parent, 0)
 		must.ErrorIs(t, err, fs.ErrInvalid)
 	}, "memory")
+}
+
+func TestWatchHighNeverRaisesALimit(t *testing.T) {
+	fake := cgrouptest.New(t, cgroupslib.V2)
+	g := testcg.Child(t, testcg.ParentOn(t, fake.Host()), "task", cgroupslib.Limits{MemoryHigh: cgroupslib.Max(8 * mib)})
+	// This is what a watcher that died would have left.
+	must.NoError(t, (*cgfs.Group)(g).SetAttr("high", "8388608 16777216"))
+	for mark, during := range map[int64]string{4 * mib: "4194304", 48 * mib: "16777216"} {
+		ctx, cancel := context.WithCancel(t.Context())
+		warnings, err := oomscore.WatchHigh(ctx, g, mark)
+		must.NoError(t, err)
+		must.Eq(t, during, fake.Read(g, "memory.high"))
+		cancel()
+		_, open := next(t, warnings)
+		must.False(t, open)
+		must.Eq(t, "16777216", fake.Read(g, "memory.high"))
+	}
 }
 
 func TestFailureComesBeforeTheClose(t *testing.T) {

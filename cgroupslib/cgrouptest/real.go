@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"os"
 	"testing"
 	"time"
 
@@ -12,9 +13,14 @@ import (
 
 const cleanupLimit = time.Minute
 
-// Real returns a real, empty, owned group beneath the caller's own cgroup, in which
-// the limits are set, or skips the test and says why it cannot be had. When the test
-// ends the group is removed, and all that runs in it is killed.
+// Real returns a real, empty, owned group in which the limits are set, or skips the
+// test and says why it cannot be had. When the test ends the group is removed, and all
+// that runs in it is killed.
+//
+// It is beneath the caller's own cgroup. On v2, where go test shares that, it is
+// beneath the root if the caller is root; a plain user needs
+//
+//	go test -exec 'systemd-run --user --scope -q -p Delegate=yes' ./...
 func Real(t testing.TB, limits cgroupslib.Limits) *cgroupslib.Group {
 	t.Helper()
 	check := func(err error) {
@@ -28,7 +34,11 @@ func Real(t testing.TB, limits cgroupslib.Limits) *cgroupslib.Group {
 	check(limits.Validate())
 	host, err := cgroupslib.Detect()
 	check(err)
-	parent, err := host.Claim(t.Context(), "cgrouptest-"+rand.Text())
+	name := "cgrouptest-" + rand.Text()
+	parent, err := host.Claim(t.Context(), name)
+	if errors.Is(err, cgroupslib.ErrNotDelegated) && os.Geteuid() == 0 && host.Mode() == cgroupslib.V2 {
+		parent, err = host.Claim(t.Context(), name, cgroupslib.Under("/"))
+	}
 	check(err)
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), cleanupLimit)

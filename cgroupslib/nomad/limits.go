@@ -51,6 +51,9 @@ func SubtractSecrets() Option { return func(c *config) { c.subtract = true } }
 // Limits returns the limits for a task's resources; nil resources mean none. MHz
 // become v1 shares, or a weight by cgroupslib.Shares, and an MB is 2^20 bytes. The
 // error for resources that make no sense matches fs.ErrInvalid.
+//
+// Some kernels ignore the v1 soft limit, and then refuse what a MemoryMaxMB gives. To
+// carry on without it, pass the limits through the group's Settable method.
 func Limits(r *Resources, opts ...Option) (cgroupslib.Limits, error) {
 	var l cgroupslib.Limits
 	if r == nil {

@@ -98,6 +98,13 @@ func TestOpen(t *testing.T) {
 		must.Eq(t, !k.V2, groups[0].Dir("cpuset") == groups[1].Dir("cpuset"))
 		must.StrContains(t, groups[2].Dir("cpuset"), "/reserve")
 
+		// Nor are the children of one sharing task another's.
+		inner := k.CreateIn(groups[0], "exec", cgroupslib.Limits{})
+		k.Idle(inner)
+		_, err := groups[1].Child("exec")
+		must.ErrorIs(t, err, fs.ErrNotExist)
+		must.NoError(t, k.CreateIn(groups[1], "exec", cgroupslib.Limits{}).Remove(ctx))
+
 		must.NoError(t, groups[0].Freeze(ctx))
 		must.NoError(t, groups[0].Kill(ctx))
 		must.ErrorIs(t, groups[0].Remove(ctx), cgroupslib.ErrBorrowed)

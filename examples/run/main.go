@@ -6,6 +6,10 @@
 // It exits as the command does, with 128 plus the signal if that was killed. Like
 // env(1), it exits with 125 if it fails itself, 126 if the command cannot be run, and
 // 127 if it is not found.
+//
+// It keeps no state, so after a SIGKILL its corral-run-* cgroup and namespace stay;
+// examples/driver shows how to survive that. In a delegated v2 cgroup, the corral-caller
+// leaf that it moves into goes with that cgroup.
 package main
 
 import (
@@ -23,6 +27,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/oomscore"
 	"github.com/corral/corral/procs"
 )
 
@@ -44,8 +49,8 @@ func parse(args []string) (o options, err error) {
 		fmt.Fprintln(f.Output(), "usage: run [flags] -- command [arg...]")
 		f.PrintDefaults()
 	}
-	f.TextVar(&o.limits.MemoryMax, "memory", cgroupslib.Limit{}, "memory limit, a `size` such as 64M, 64MiB, 1.5g or max; turns swap off")
-	f.TextVar(&o.limits.PidsMax, "pids", cgroupslib.Limit{}, "limit on the `number` of processes and threads")
+	f.Func("memory", "memory limit, a `size` such as 64M, 64MiB, 1.5g or max; turns swap off", into(&o.limits.MemoryMax))
+	f.Func("pids", "limit on the `number` of processes and threads", into(&o.limits.PidsMax))
 	shares := f.Uint64("cpu-shares", 0, "share of busy CPUs, 2 to 262144; other tasks have 1024")
 	f.Var(&o.cpus, "cpus", "run on this `list` of CPUs, such as 0-3,8")
 	f.UintVar(&o.cores, "cores", 0, "run on this `number` of CPUs, picked as whole cores on near nodes")
@@ -76,6 +81,16 @@ func parse(args []string) (o options, err error) {
 		log.Print(err)
 	}
 	return o, err
+}
+
+// into refuses an empty value, which is more likely an unset variable than a wish for no limit.
+func into(limit *cgroupslib.Limit) func(string) error {
+	return func(text string) (err error) {
+		if *limit, err = cgroupslib.ParseLimit(text); err == nil && *limit == (cgroupslib.Limit{}) {
+			return errors.New("want an amount, or max")
+		}
+		return err
+	}
 }
 
 func main() {
@@ -119,6 +134,9 @@ func run(ctx context.Context, b *box) (code int, err error) {
 		}
 		return cannotRun, err
 	} else if err != nil {
+		if kills, _ := oomscore.Kills(b.group); kills > 0 {
+			err = fmt.Errorf("%w; it was OOM-killed, with -memory at %v bytes", err, b.limits.MemoryMax)
+		}
 		return failed, err
 	}
 	defer task.Close()

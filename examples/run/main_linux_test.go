@@ -97,6 +97,7 @@ func TestExitCodes(t *testing.T) {
 		{"no-such-program", 127, "no-such-program"},
 		{"/etc/passwd", 126, "permission denied"},
 		{"-memory|lots|true", 125, `"lots" is not an amount`},
+		{"-memory||true", 125, "want an amount"},
 		{"-pids|9999999|true", 125, "PidsMax is 9999999"},
 		{"-cpus|3-1|true", 125, "3-1"},
 		{"-cpus|0|-cores|1|true", 125, "not both"},

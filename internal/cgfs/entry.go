@@ -108,6 +108,9 @@ func (h *Handle) checkEntry() error {
 	if kind, err := h.Read("cgroup.type"); err != nil || kind != "domain" {
 		return err
 	}
+	if done, err := h.takeBack(enabled); done || err != nil {
+		return err
+	}
 	return fmt.Errorf("%s passes %s on to its children: %w", h.Dir(), enabled, ErrInternalProcesses)
 }
 

@@ -1,6 +1,7 @@
 package cgfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,6 +99,8 @@ func (g *Group) Frozen() (bool, error) {
 	return h.freezing()
 }
 
+var errThawed = errors.New("it was thawed or killed before it had frozen")
+
 // Freeze returns once the whole subtree is frozen. If it fails, it thaws what it froze.
 func (g *Group) Freeze(ctx context.Context) error {
 	if err := g.Guard(); err != nil {
@@ -123,10 +126,16 @@ func (g *Group) Freeze(ctx context.Context) error {
 	}
 	err = Poll(ctx, func() (bool, error) {
 		frozen, err := h.frozen()
-		if err == nil && !frozen && !h.V2() {
-			err = h.setFrozen(true) // v1 can miss a task, and tries again only when told to
+		if frozen || err != nil {
+			return frozen, err
 		}
-		return frozen, err
+		if asked, err := h.askedToFreeze(); !asked {
+			return false, cmp.Or(err, errThawed)
+		}
+		if h.V2() {
+			return false, nil
+		}
+		return false, h.setFrozen(true) // v1 can miss a task, and tries again only when told to
 	})
 	if err != nil && !before {
 		return Join(err, ignoreGone(h.setFrozen(false)))
@@ -147,15 +156,15 @@ func (g *Group) Thaw(ctx context.Context) error {
 	return Poll(ctx, func() (bool, error) {
 		still, err := h.freezing()
 		if still {
-			err = h.frozenAbove()
+			err = h.keptFrozen()
 		}
 		return !still, err
 	})
 }
 
-// frozenAbove returns ErrFrozen if an ancestor keeps the cgroup frozen.
-func (h *Handle) frozenAbove() error {
-	for n, err := h.Parent(); err == nil; n, err = n.Parent() {
+// keptFrozen returns ErrFrozen if an ancestor, or a later Freeze, keeps the cgroup frozen.
+func (h *Handle) keptFrozen() error {
+	for n, err := h.Node, error(nil); err == nil; n, err = n.Parent() {
 		var asked bool
 		err := n.Do(func(h *Handle) (err error) {
 			asked, err = h.askedToFreeze()
@@ -164,7 +173,7 @@ func (h *Handle) frozenAbove() error {
 		if err != nil {
 			return err
 		} else if asked {
-			return fmt.Errorf("%w through its ancestor %s", ErrFrozen, n.Dir())
+			return fmt.Errorf("%w, because %s is", ErrFrozen, n.Dir())
 		}
 	}
 	return nil

@@ -253,6 +253,9 @@ func (g *Group) Child(name string) (*Group, error) {
 			return err
 		})
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrGone) {
+			if g.decides(n) {
+				return nil, err
+			}
 			missing, child.partial = err, child.partial || n.Owned
 		} else if err != nil {
 			return nil, err
@@ -264,13 +267,24 @@ func (g *Group) Child(name string) (*Group, error) {
 	return child, nil
 }
 
-// Children returns the sorted names of the children in any hierarchy.
+// decides reports whether n alone says which children a borrowed group has. Those in
+// its other nodes may be another task's.
+func (g *Group) decides(n Node) bool {
+	primary, _ := g.Primary()
+	return n == primary && !n.Owned && n.Path != "/"
+}
+
+// Children returns the sorted names of the children.
 func (g *Group) Children() ([]string, error) {
 	if err := g.Exists(); err != nil {
 		return nil, err
 	}
 	var all []string
-	for _, n := range g.nodes {
+	nodes := g.nodes
+	if i := slices.IndexFunc(nodes, g.decides); i >= 0 {
+		nodes = nodes[i : i+1]
+	}
+	for _, n := range nodes {
 		if n.Shared {
 			continue
 		}

@@ -105,6 +105,8 @@ const (
 	// maxKillPatience bounds the time between two rounds, and the wait for a
 	// freeze, which a process in uninterruptible sleep can hold up for ever.
 	maxKillPatience = time.Second
+	// frozenPatience outlasts the brief freeze with which an ancestor is killed.
+	frozenPatience = 16 * killPatience
 )
 
 // Kill kills every process in the subtree, and returns once it is empty and
@@ -151,6 +153,8 @@ func (hs handles) kill(ctx context.Context) error {
 		case ctx.Err() != nil:
 			// Leave nothing running, though there is no time left to see it end.
 			return Join(hs.survivors(ctx.Err()), ignoreGone(hs.killThoroughly(context.WithoutCancel(ctx), killPatience)))
+		case patience >= frozenPatience && hs.frozenAbove():
+			return hs.survivors(nil)
 		}
 	}
 }
@@ -203,13 +207,21 @@ func (hs handles) killThoroughly(ctx context.Context, patience time.Duration) er
 	return Join(ignoreGone(err), hs.thawTree())
 }
 
-// survivors describes what a kill ran out of time on.
+// frozenAbove reports whether an ancestor's v1 freezer keeps the members from dying.
+func (hs handles) frozenAbove() bool {
+	f := hs.freezer()
+	if f == nil || f.V2() {
+		return false
+	}
+	above, _ := f.Read("freezer.parent_freezing")
+	return above == "1"
+}
+
+// survivors describes what a kill has given up on. The cause may be nil.
 func (hs handles) survivors(cause error) error {
 	pids, _ := hs.procs()
-	if f := hs.freezer(); f != nil && !f.V2() {
-		if above, _ := f.Read("freezer.parent_freezing"); above == "1" {
-			return fmt.Errorf("%d processes cannot die while a cgroup above is frozen: %w", len(pids), cause)
-		}
+	if hs.frozenAbove() || cause == nil {
+		cause = Join(fmt.Errorf("they die when an ancestor is thawed: %w", ErrFrozen), cause)
 	}
 	return fmt.Errorf("%d processes are still there: %w", len(pids), cause)
 }
