@@ -76,6 +76,7 @@ func Lock(ctx context.Context, path string, create bool) (*Dir, error) {
 
 // tryLock returns nil, nil if it is worth trying again.
 func tryLock(path string, create bool) (*Dir, error) {
+	path = filepath.Clean(path) // as Open does, or the two could mean different places
 	created := false
 	if create {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
