@@ -33,7 +33,8 @@ type Spec struct {
 	//
 	// What was written before the main process ended has reached the writers
 	// when Wait returns. Later output of other processes follows until Close.
-	// A Read of Stdin that blocks is left behind when the task ends.
+	// By then a buffer or reader of package bytes or strings is no longer in use
+	// as Stdin; of any other, a Read that is under way is left behind.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 

@@ -1,6 +1,7 @@
 package procs
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -79,6 +81,8 @@ type streams struct {
 	outputs  []*output
 	terminal *os.File // if set, it is also input and the one output
 	ended    chan struct{}
+	fed      chan struct{} // closed when feed has returned
+	readErr  chan error    // holds stdin's failure, if any
 }
 
 // isNull is true for io.Discard, and for nil even inside a pointer type.
@@ -145,6 +149,14 @@ func giveTo(user *taskstate.User, fd int) {
 }
 
 func pollable(fd int, name string) *os.File {
+	// A caller that closed its own streams may still print to their numbers, and
+	// package os ends the program over a broken pipe on 1 or 2.
+	if fd <= 2 {
+		if high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3); err == nil {
+			unix.Close(fd)
+			fd = high
+		}
+	}
 	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
 	return os.NewFile(uintptr(fd), name)
 }
@@ -223,18 +235,58 @@ func (s *streams) start() {
 		}()
 	}
 	if s.input != nil {
+		s.fed, s.readErr = make(chan struct{}), make(chan error, 1)
 		go s.feed()
 	}
 }
 
 // feed ends the task's input at the first error: a task need not read it all.
 func (s *streams) feed() {
-	_, err := io.Copy(struct{ io.Writer }{s.input}, s.stdin)
+	defer close(s.fed)
+	to := &checkedWriter{to: s.input}
+	_, err := io.Copy(to, s.stdin)
+	if err != nil && !to.failed {
+		s.readErr <- fmt.Errorf("copy input: %w", err)
+	}
 	if s.terminal == nil {
 		s.input.Close()
-	} else if err == nil {
+	} else if !to.failed {
 		const endOfFile = "\x04\x04" // the first may only complete a line
 		_, _ = s.input.WriteString(endOfFile)
+	}
+}
+
+// A checkedWriter tells its own failure from that of a copy's reader.
+type checkedWriter struct {
+	to     io.Writer
+	failed bool
+}
+
+func (w *checkedWriter) Write(p []byte) (int, error) {
+	n, err := w.to.Write(p)
+	w.failed = w.failed || err != nil
+	return n, err
+}
+
+// endInput returns the error that cut the task's input short, if any.
+func (s *streams) endInput() error {
+	if s.input == nil {
+		return nil
+	}
+	if s.terminal == nil {
+		s.input.Close()
+	} else {
+		_ = s.input.SetWriteDeadline(time.Unix(1, 0)) // fails if it is closed already
+	}
+	switch s.stdin.(type) {
+	case *bytes.Buffer, *bytes.Reader, *strings.Reader: // any other might block
+		<-s.fed
+	}
+	select {
+	case err := <-s.readErr:
+		return err
+	default:
+		return nil
 	}
 }
 
@@ -244,10 +296,7 @@ func (s *streams) finish() error {
 		return nil
 	}
 	close(s.ended)
-	if s.input != nil && s.terminal == nil {
-		s.input.Close()
-	}
-	var errs []error
+	errs := []error{s.endInput()}
 	for _, o := range s.outputs {
 		errs = append(errs, o.flush())
 	}
