@@ -371,7 +371,7 @@ func TestAdoptProcess(t *testing.T) {
 	_, err = task.Exec(t.Context(), procs.Command{Argv: sleeper()})
 	must.ErrorIs(t, err, errors.ErrUnsupported)
 	exit := stop(t, task, forever)
-	must.Eq(t, -1, exit.Code) // as its parent has not reaped it
+	must.Eq(t, 3, exit.Code) // which is still there for its owner to reap
 	must.True(t, exit.Started.After(begin.Add(-time.Second)) && exit.Started.Before(exit.Ended))
 	mustBeDead(t, child...)
 	must.EqError(t, cmd.Wait(), "exit status 3")

@@ -13,6 +13,8 @@ import (
 	"github.com/corral/corral/internal/taskstate"
 )
 
+const stepJoin = "join task"
+
 func (t *Task) exec(ctx context.Context, cmd Command) (*Task, error) {
 	s := &starter{beside: t, spec: Spec{
 		Argv: cmd.Argv, Env: cmd.Env, Dir: cmd.Dir, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
@@ -28,18 +30,17 @@ func (t *Task) exec(ctx context.Context, cmd Command) (*Task, error) {
 
 // follow takes from the task what the command has in common with it.
 func (s *starter) follow(ctx context.Context, t *Task) (*taskstate.Setting, error) {
-	const step = "join task"
 	if err := t.check(); err != nil {
-		return nil, helper.Fail(step, err)
+		return nil, helper.Fail(stepJoin, err)
 	}
 	if err := s.spec.check(); err != nil {
 		return nil, err
 	}
 	if t.record.Setting == nil {
-		return nil, helper.Fail(step, fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported))
+		return nil, helper.Fail(stepJoin, fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported))
 	}
 	if err := t.checkRunning(); err != nil {
-		return nil, helper.Fail(step, err)
+		return nil, helper.Fail(stepJoin, err)
 	}
 	if t.record.Cgroup != nil && t.cgroup == nil {
 		return nil, helper.Fail(helper.StepCgroup, cgfs.ErrGone)
@@ -60,7 +61,7 @@ func (s *starter) follow(ctx context.Context, t *Task) (*taskstate.Setting, erro
 	if gone := t.checkRunning(); gone != nil {
 		err = gone
 	}
-	return &setting, helper.Fail(step, err)
+	return &setting, helper.Fail(stepJoin, err)
 }
 
 // openNetNS goes by the process, since the namespace's name may be another's now.

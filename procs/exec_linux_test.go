@@ -3,10 +3,12 @@ package procs_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
@@ -98,4 +100,46 @@ func TestExecIsStoppedAloneOrWithTheTask(t *testing.T) {
 		_, err := task.Exec(t.Context(), procs.Command{Argv: sleeper()})
 		must.ErrorIs(t, err, procs.ErrGone)
 	})
+}
+
+func TestStopEndsWhatACommandLeftBehind(t *testing.T) {
+	eachContainment(t, func(t *testing.T, spec procs.Spec) {
+		spec.Argv = sleeper()
+		task, out := start(t, spec), newLog(t)
+		cmd, err := task.Exec(testenv.Context(t), procs.Command{Argv: sh(stubborn + " &"), Stdout: out.File})
+		wait(t, keep(t, cmd, err))
+		must.NoError(t, cmd.Close())
+		await(t, out, "ready", 1)
+		left := announced(t, out)
+		stop(t, task, 0)
+		mustBeDead(t, left...)
+	})
+}
+
+func TestExecThatRacesWithStop(t *testing.T) {
+	for i := range rounds(2, 20, 500) {
+		// The helper makes the command's start slow enough for Stop to pass it.
+		task := start(t, procs.Spec{Argv: sleeper(), Rlimits: viaHelper})
+		ctx, stopped := testenv.Context(t), make(chan error)
+		go func() {
+			time.Sleep(time.Duration(i%20) * 200 * time.Microsecond)
+			_, err := task.Stop(ctx, nil, 0)
+			stopped <- err
+		}()
+		cmd, err := task.Exec(ctx, procs.Command{Argv: sleeper()})
+		must.NoError(t, <-stopped)
+		if !errors.Is(err, procs.ErrGone) {
+			mustBeDead(t, keep(t, cmd, err).Handle().Process())
+		}
+	}
+}
+
+func TestCommandKilledWithItsTaskIsNoOOMVictim(t *testing.T) {
+	task, out := start(t, procs.Spec{Argv: sleeper(), Cgroup: smallGroup(t)}), newLog(t)
+	cmd, err := task.Exec(testenv.Context(t), procs.Command{Argv: sh(hog + "; exec " + stubborn), Stdout: out.File})
+	keep(t, cmd, err)
+	await(t, out, "ready", 1)
+	stop(t, task, 0)
+	exit := wait(t, cmd)
+	must.Eq(t, procs.Exit{Code: 137, Signal: unix.SIGKILL, OOMKills: 1, Started: exit.Started, Ended: exit.Ended}, exit)
 }

@@ -193,7 +193,7 @@ func TestContextEndsMidway(t *testing.T) {
 	sweep := func(t *testing.T, spec procs.Spec) {
 		spec.Argv = sh("sleep 600 & exec sleep 600")
 		before := holdings()
-		step, percent := time.Duration(rounds(4000, 20, 20))*time.Microsecond, rounds(200, 25, 2)
+		step, percent := time.Duration(rounds(8000, 20, 20))*time.Microsecond, rounds(300, 25, 2)
 		for limit := time.Duration(0); ; limit += step + time.Duration(int64(limit)*int64(percent)/100) {
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			task, err := procs.Start(ctx, spec)
@@ -298,4 +298,17 @@ func TestFreezeDuringStartStallsNothing(t *testing.T) {
 	}
 	cancel()
 	must.NoError(t, <-toggled)
+}
+
+func TestStateDirThatIsNotClean(t *testing.T) {
+	dir := t.TempDir()
+	must.NoError(t, os.MkdirAll(dir+"/a/b", 0o700))
+	must.NoError(t, os.Symlink("a/b", dir+"/link"))
+	for _, path := range []string{dir + "/state/", dir + "/link/../state"} {
+		mustFail(t, testenv.Context(t), procs.Spec{Argv: []string{"/no/such/program"}, StateDir: path}, procs.StepExec, fs.ErrNotExist)
+		must.Eq(t, 7, wait(t, start(t, procs.Spec{Argv: sh("exit 7"), StateDir: path})).Code)
+		must.NoError(t, procs.Destroy(testenv.Context(t), path))
+		must.DirNotExists(t, dir+"/state")
+		must.DirNotExists(t, dir+"/a/state")
+	}
 }

@@ -123,7 +123,9 @@ func (s *starter) takeStateDir(ctx context.Context) (err error) {
 	if s.state, err = taskstate.Lock(ctx, s.spec.StateDir, true); err != nil {
 		return err
 	}
-	s.files.StateDir = s.state.FD()
+	if s.files.StateDir, err = s.fds.dup(s.state.FD()); err != nil { // which may be 0
+		return err
+	}
 	old, err := readRecord(s.state, s.spec.StateDir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -203,6 +205,12 @@ func (s *starter) commit(ctx context.Context) (*Task, error) {
 			return nil, helper.Fail(helper.StepCgroup, s.seat.group.Wrap("enter", err))
 		}
 	}
+	if s.beside != nil {
+		// In this order, either the task's Stop sees the command or this sees the Stop.
+		if s.beside.family.Add(s.record.Process); s.beside.swept.Load() {
+			return nil, helper.Fail(stepJoin, ErrGone)
+		}
+	}
 	main, supervisor := s.child.FD, (*proc.FD)(nil)
 	if s.state != nil {
 		var err error
@@ -213,9 +221,6 @@ func (s *starter) commit(ctx context.Context) (*Task, error) {
 	}
 	t := newTask(s.record, (*cgfs.Group)(s.spec.Cgroup), main, supervisor)
 	t.child, t.helper, t.env, t.beside, t.streams = s.child, s.spec.Helper, s.program.Env, s.beside, &s.streams
-	if s.beside != nil {
-		s.beside.family.Add(s.record.Process)
-	}
 	s.fds.close() // the task's ends of the pipes, so that they can reach their end
 	s.streams.start()
 	go t.watch()

@@ -17,6 +17,9 @@ import (
 // overtime is how long killing may go on after the caller's context has ended.
 const overtime = 10 * time.Second
 
+// flushPatience is how long Stop waits for a writer once the task has ended.
+const flushPatience = 3 * time.Second
+
 // withOvertime returns a context that ends some time after ctx does.
 func withOvertime(ctx context.Context, extra time.Duration) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -111,8 +114,10 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 		return unknownExit, cgfs.Join(err, ctx.Err())
 	}
 
-	// A writer that blocks must not hold up a caller whose time is up.
+	// A writer that blocks must not hang Stop, least of all once time is up.
 	flushCtx, cancel := withOvertime(ctx, writerPatience)
+	defer cancel()
+	flushCtx, cancel = context.WithTimeout(flushCtx, flushPatience)
 	defer cancel()
 	t.streams.flush(flushCtx)
 	if t.await(flushCtx, t.done) == nil && t.child != nil {
@@ -194,6 +199,7 @@ func (t *Task) waitEmpty(ctx context.Context) error {
 // kill returns once the task's processes and its supervisor have exited.
 func (t *Task) kill(ctx context.Context) error {
 	t.noteKill()
+	t.swept.Store(true)
 	owns, err := t.inCgroup(ctx, func() error { return emptyCgroup(ctx, t.cgroup) })
 	if owns && err == nil && t.supervisor == nil && t.heldByKernel() {
 		// The cgroup is empty a moment before the main process is seen to end.

@@ -51,7 +51,8 @@ const (
 	BySupervisor Containment = "supervisor"
 
 	// ByTree finds descendants, and orphans that stay in the task's session.
-	// It loses a daemon that has left both.
+	// It loses a daemon that has left both, and an orphan that it has not met by
+	// the time that all the processes it knew in the session have been reaped.
 	ByTree Containment = "tree"
 )
 
@@ -114,7 +115,7 @@ func (t *Task) Signal(sig os.Signal) error {
 
 // Wait returns when the main process has ended, although others may live on.
 // The result is kept, also after Close. With an error the code is -1, unless
-// all that failed was writing the task's output.
+// all that failed was reading the task's input or writing its output.
 //
 // The status of a process that neither the caller nor a living supervisor is
 // the parent of can be known only from Linux 6.15, if its parent reaps it at
@@ -167,7 +168,8 @@ func SignalAll() StopOption { return func(o *stopOptions) { o.all = true } }
 // It sends sig (SIGTERM if nil) to the main process, and continues whatever is
 // stopped or frozen. When the main process has ended, the rest get the signal
 // too. What is left after grace, or when ctx ends, is killed; that may take ten
-// seconds beyond ctx, and is no error if it succeeds.
+// seconds beyond ctx, and is no error if it succeeds. A writer then gets three
+// seconds to take the last output, and Wait waits for one that needs longer.
 //
 // Stop may be called again, and on a task that has ended. It never touches a
 // later task in the same cgroup.

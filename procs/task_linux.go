@@ -36,6 +36,7 @@ type system struct {
 	beside  *Task // the task that this one was run in by Exec
 
 	killed  atomic.Bool // SIGKILL was sent through this value
+	swept   atomic.Bool // Stop has begun to kill what is left, commands included
 	letGo   context.CancelFunc
 	exited  chan struct{} // closed when the main process has ended,
 	judged  chan struct{} // when exit is set,
@@ -78,7 +79,7 @@ func (t *Task) watch() {
 	if ctx.Err() != nil {
 		return
 	}
-	t.exit = publicExit(t.record, exit, t.killed.Load())
+	t.exit = publicExit(t.record, exit, t.killed.Load() || t.beside != nil && t.beside.swept.Load())
 	if t.beside != nil {
 		t.beside.family.Forget(t.record.Process)
 	}
@@ -140,7 +141,10 @@ func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 		exit.Ended = time.Time{}
 	} else if !alive(t.supervisor) && !t.heldByKernel() {
 		// Until it is reaped, it vouches for the orphans in its session.
-		_, _ = t.family.Scan() // Stop scans again, and reports what fails
+		left, _ := t.family.Scan() // Stop scans again, and reports what fails
+		if len(left) > 0 && t.beside != nil {
+			_, _ = t.beside.family.Scan() // they are the task's too
+		}
 	}
 	close(t.exited)
 
@@ -197,9 +201,9 @@ func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known boo
 		status, err := t.child.Reap()
 		return status, err == nil
 	}
-	// The caller may have inherited it from its supervisor.
-	// The PID was its own if it is still there.
-	if pid, status, _ := proc.Waitid(unix.P_PID, t.PID(), unix.WEXITED|unix.WNOWAIT|unix.WNOHANG); pid != 0 && t.record.Supervisor != nil && !errors.Is(t.main.Signal(0), ErrGone) {
+	// It may be the caller's child all the same: adopted, or inherited from its
+	// supervisor. The PID was its own if it is still there.
+	if pid, status, _ := proc.Waitid(unix.P_PID, t.PID(), unix.WEXITED|unix.WNOWAIT|unix.WNOHANG); pid != 0 && !errors.Is(t.main.Signal(0), ErrGone) {
 		return status, true
 	}
 	const parentPatience = 100 * time.Millisecond

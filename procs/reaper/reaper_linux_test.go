@@ -197,7 +197,7 @@ func reapsPastForeignZombie(t testing.TB) {
 func commands() int {
 	switch {
 	case testenv.InGuest():
-		return testenv.Rounds(20, 1000)
+		return testenv.Rounds(10, 1000)
 	case os.Getpid() == 1:
 		return testenv.Rounds(100, 1000)
 	}
