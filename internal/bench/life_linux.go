@@ -21,7 +21,7 @@ import (
 // Moving a process takes a system-wide lock whose first writer waits for an RCU
 // grace period. Back to back the lock stays warm; on a real node it does not.
 var (
-	spaced     = schedule{rounds: 41, idle: 60 * time.Millisecond}
+	spaced     = schedule{rounds: 31, idle: 60 * time.Millisecond}
 	backToBack = schedule{rounds: 5, burst: 25}
 )
 

@@ -74,6 +74,19 @@ func selectRows(names string) ([]row, error) {
 	return list, nil
 }
 
+// oneGuest merges the rows that need a guest, which is slow to boot.
+func oneGuest(list []row) (merged []row) {
+	for _, r := range list {
+		i := slices.IndexFunc(merged, func(m row) bool { return m.needs&r.needs&needGuest != 0 })
+		if i < 0 {
+			merged = append(merged, r)
+		} else {
+			merged[i].name += "," + r.name
+		}
+	}
+	return merged
+}
+
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
@@ -113,7 +126,7 @@ func run(list []row, profiles string) (err error) {
 
 	began, load := time.Now(), loadAverage()
 	var errs []error
-	for _, row := range list {
+	for _, row := range oneGuest(list) {
 		start := time.Now()
 		err := r.run(ctx, row)
 		if ctx.Err() != nil {

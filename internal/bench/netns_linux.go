@@ -128,7 +128,8 @@ func reconcileNamespaces(w *worker) {
 			for _, l := range leaks {
 				l.delete()
 			}
-		}),
-		sweeper("", sizes[0], ours), sweeper("", sizes[1], ours))
-	emit(compare("Reconcile 200 leaked namespaces", 10, r[0], r[1], r[2]), growth("Reconcile leaked namespaces", r[3].median, r[4].median))
+		}))
+	few := schedule{rounds: 3, cold: true}.race(sweeper("", sizes[0], ours))
+	many := schedule{rounds: 1, cold: true}.race(sweeper("", sizes[1], ours))
+	emit(compare("Reconcile 200 leaked namespaces", 10, r[0], r[1], r[2]), growth("Reconcile leaked namespaces", few[0].median, many[0].median))
 }

@@ -105,10 +105,11 @@ func processTree(w *worker) {
 		for len(others) < n {
 			others = append(others, w.startSleep())
 		}
-		r[i] = schedule{rounds: 5, burst: 3}.race(all...)
+		r[i] = schedule{rounds: 21}.race(all[:2]...)
 	}
-	emit(compare("A task's 5 processes among 1,000", 100, r[1][0], r[1][2], r[1][3:]...),
-		compare("The same without a cgroup", 100, r[1][1], r[1][2], r[1][3:]...),
+	side := schedule{rounds: 3, burst: 3}.race(all...)
+	emit(compare("A task's 5 processes among 1,000", 100, side[0], side[2], side[3:]...),
+		compare("The same without a cgroup", 100, side[1], side[2], side[3:]...),
 		growth("List one task's processes", r[0][0].median, r[1][0].median),
 		growth("The same without a cgroup", r[0][1].median, r[1][1].median))
 }
