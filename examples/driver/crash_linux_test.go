@@ -24,7 +24,7 @@ import (
 
 var (
 	seed  = flag.Uint64("crash.seed", 1, "seed of TestCrashes")
-	count = flag.Int("crash.count", 0, "how many crashes, if not the usual number")
+	count = flag.Int("crash.count", 0, "how many crashes; CORRAL_FULL=1 gives the time for many")
 )
 
 // The workload ignores SIGTERM and leaves a daemon, so every stop has to kill.
