@@ -44,7 +44,7 @@ func probe(ctx context.Context) (s Support, err error) {
 		return reachedExec(err)
 	}
 	if p := new(helper.Program); p.Direct() {
-		child, err := helper.Clone(ctx, p, plain, -1)
+		child, err := helper.Clone(ctx, p, plain, -1, nil)
 		if child != nil { // killed on its way, as ctx ended
 			_, _ = child.Reap()
 		}

@@ -143,8 +143,9 @@ func (s *starter) takeStateDir(ctx context.Context) (err error) {
 
 func (s *starter) launch(ctx context.Context) (err error) {
 	s.record.Started = time.Now().UTC()
-	if cgroupFD, ok := s.seat.cloneFD(); ok && s.state == nil && s.program.Direct() {
-		s.child, err = helper.Clone(ctx, s.program, s.files, cgroupFD)
+	direct := s.state == nil && s.program.Direct()
+	if cgroupFD, ok := s.seat.cloneFD(); ok && direct {
+		s.child, err = helper.Clone(ctx, s.program, s.files, cgroupFD, nil)
 		if !errors.Is(err, helper.ErrNeedsHelper) {
 			return helper.Fail(helper.StepClone, err)
 		}
@@ -152,6 +153,14 @@ func (s *starter) launch(ctx context.Context) (err error) {
 	if s.seat != nil {
 		if s.files.Join, err = joinFiles(s.seat.entry, &s.fds); err != nil {
 			return helper.Fail(helper.StepCgroup, err)
+		}
+		// Beside others, the child would share the caller's memory in a cgroup
+		// whose OOM killer they can set off.
+		if direct && s.seat.exclusive && s.seat.entry.JoinsDirectly() {
+			s.child, err = helper.Clone(ctx, s.program, s.files, -1, s.seat.entry.Rescue)
+			if !errors.Is(err, helper.ErrNeedsHelper) {
+				return helper.Fail(helper.StepClone, err)
+			}
 		}
 	}
 	if s.state != nil {

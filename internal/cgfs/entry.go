@@ -1,9 +1,11 @@
 package cgfs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 )
 
@@ -121,6 +123,36 @@ func (e *Entry) CloneFD() (fd int, ok bool) {
 		return -1, false
 	}
 	return e.handles[0].Raw.(realDir).fd(), true
+}
+
+// JoinsDirectly reports whether a child that still shares the caller's memory may
+// join through [Entry.Files]. That takes v1 cgroups alone, the right to
+// [Entry.Rescue] it, and a cpuset with the caller's memory nodes, since the
+// kernel applies those to the memory of whoever joins.
+func (e *Entry) JoinsDirectly() bool {
+	return !e.fake && !slices.ContainsFunc(e.handles, func(h *Handle) bool {
+		has := h.Hierarchy.Controllers
+		return h.V2() || has&Cpuset != 0 && !h.hasCallersNodes() ||
+			has&Freezer != 0 && h.top().Do(func(top *Handle) error { return top.CanWrite("tasks") }) != nil
+	})
+}
+
+func (h *Handle) top() Node { return Node{Hierarchy: h.Hierarchy, Path: "/", ID: h.Hierarchy.RootID} }
+
+func (h *Handle) hasCallersNodes() bool {
+	nodes, err := h.Read("cpuset.effective_mems")
+	status, _ := os.ReadFile("/proc/self/status") // without it nothing matches
+	return err == nil && bytes.Contains(status, []byte("\nMems_allowed_list:\t"+nodes+"\n"))
+}
+
+// Rescue lets a child of the caller's die that was sent SIGKILL as it joined. A
+// frozen v1 cgroup would keep it alive, so it is moved out of the freezer.
+func (e *Entry) Rescue(pid int) {
+	for _, h := range e.handles {
+		if !h.V2() && h.Hierarchy.Controllers&Freezer != 0 {
+			_ = h.top().Do(func(top *Handle) error { return top.Write("tasks", strconv.Itoa(pid)) }) // fails if it has ended
+		}
+	}
 }
 
 // Files returns the files to each of which a process's main thread writes "0" to

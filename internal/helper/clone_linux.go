@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -39,18 +40,21 @@ type script struct {
 	steps    map[uintptr]StepError // by Progress.Begun; Err holds the object
 	exec     *execArgs
 	dir      *byte
+	self     byte // what is written to join a cgroup
 	files    unix.Rlimit
 }
 
 // Clone starts a program for which Direct is true, in the v2 cgroup whose
-// directory is cgroupFD unless that is negative. If ctx ends while the child is
-// held up, as in a cgroup that has just been frozen, the child is killed.
-func Clone(ctx context.Context, p *Program, files Files, cgroupFD int) (*Child, error) {
+// directory is cgroupFD unless that is negative, and in the v1 cgroups of
+// files.Join. If ctx ends while the child is held up, as in a cgroup that has
+// just been frozen, the child is killed; and rescue, if not nil, is called until
+// it has died.
+func Clone(ctx context.Context, p *Program, files Files, cgroupFD int, rescue func(pid int)) (*Child, error) {
 	s, err := newScript(p, files, cgroupFD)
 	if err != nil {
 		return nil, err
 	}
-	pid, err := children.Fork(func() (int, error) { return s.run(ctx) })
+	pid, err := children.Fork(func() (int, error) { return s.run(ctx, rescue) })
 	if err != nil {
 		// The kernel lacks clone3, or a filter hides it. If it is the cgroup
 		// that refuses, the helper will say so.
@@ -76,7 +80,7 @@ func Clone(ctx context.Context, p *Program, files Files, cgroupFD int) (*Child, 
 }
 
 func newScript(p *Program, files Files, cgroupFD int) (s *script, err error) {
-	s = &script{calls: make([]vfork.Call, 0, 80), steps: make(map[uintptr]StepError, 3)}
+	s = &script{calls: make([]vfork.Call, 0, 96), steps: make(map[uintptr]StepError, 3)}
 	s.args = vfork.Args{
 		Flags:      unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_CLEAR_SIGHAND | unix.CLONE_FILES | unix.CLONE_PIDFD | unix.CLONE_PARENT_SETTID,
 		PidFD:      uint64(uintptr(unsafe.Pointer(&s.pidfd))),
@@ -94,6 +98,9 @@ func newScript(p *Program, files Files, cgroupFD int) (s *script, err error) {
 	// The child shares the table of descriptors at first, so that if it is born
 	// frozen it keeps nobody's pipe or lock open.
 	highest := max(files.Stdio[0], files.Stdio[1], files.Stdio[2], files.NetNS)
+	for _, fd := range files.Join {
+		highest = max(highest, fd)
+	}
 	s.add(unix.SYS_CLOSE_RANGE, uintptr(highest+1), math.MaxUint32, unix.CLOSE_RANGE_UNSHARE)
 	if files.NetNS != 0 {
 		s.add(unix.SYS_SETNS, uintptr(files.NetNS), unix.CLONE_NEWNET)
@@ -102,7 +109,15 @@ func newScript(p *Program, files Files, cgroupFD int) (s *script, err error) {
 	for to, from := range files.Stdio {
 		s.add(unix.SYS_DUP3, uintptr(from), uintptr(to))
 	}
-	s.add(unix.SYS_CLOSE_RANGE, 3, math.MaxUint32)
+	// Only the files to join through stay, until execve.
+	next := 3
+	for _, fd := range slices.Sorted(slices.Values(files.Join)) {
+		if next < fd {
+			s.add(unix.SYS_CLOSE_RANGE, uintptr(next), uintptr(fd-1))
+		}
+		next = fd + 1
+	}
+	s.add(unix.SYS_CLOSE_RANGE, uintptr(next), math.MaxUint32)
 	s.add(unix.SYS_SETSID)
 	for sig := uintptr(1); sig <= signalCount(); sig++ {
 		if sig != uintptr(unix.SIGKILL) && sig != uintptr(unix.SIGSTOP) {
@@ -123,6 +138,11 @@ func newScript(p *Program, files Files, cgroupFD int) (s *script, err error) {
 		s.add(unix.SYS_CHDIR, uintptr(unsafe.Pointer(s.dir)))
 		s.name(StepDir, "chdir "+p.Dir)
 	}
+	s.self = '0'
+	for _, fd := range files.Join {
+		s.add(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&s.self)), 1)
+		s.name(StepCgroup, "join")
+	}
 	s.calls = append(s.calls, vfork.Call{Number: unix.SYS_EXECVE, Args: s.exec.args()})
 	s.name(StepExec, p.Path)
 	return s, nil
@@ -139,7 +159,7 @@ func (s *script) name(step, object string) {
 	s.steps[uintptr(len(s.calls))] = StepError{step, errors.New(object)}
 }
 
-func (s *script) run(ctx context.Context) (int, error) {
+func (s *script) run(ctx context.Context, rescue func(pid int)) (int, error) {
 	returned, watched := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(watched)
@@ -151,6 +171,14 @@ func (s *script) run(ctx context.Context) (int, error) {
 			}
 		}
 		_ = unix.PidfdSendSignal(int(s.pidfd.Load()), unix.SIGKILL, nil, 0) // fails if it has ended
+		for rescue != nil {
+			select {
+			case <-returned:
+				return
+			case <-time.After(10 * time.Millisecond):
+				rescue(int(s.pid.Load())) // its PID is safe: nobody reaps it before run returns
+			}
+		}
 	})
 	pid, errno := vfork.Clone(&s.args, s.calls, &s.progress)
 	runtime.KeepAlive(s)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/testenv"
 	"github.com/corral/corral/internal/testenv/testcg"
 )
@@ -88,7 +89,7 @@ func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
 	defer cancel()
 	result, fd := make(chan error, 1), int(dir.Fd())
 	go func() {
-		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, Files{Stdio: [3]int{fd, fd, fd}}, fd)
+		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, Files{Stdio: [3]int{fd, fd, fd}}, fd, nil)
 		result <- err
 	}()
 	testenv.Eventually(t, "the child to be born", func() bool {
@@ -104,4 +105,55 @@ func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
 		t.Skip("no direct clone here")
 	}
 	must.ErrorIs(t, err, context.Canceled)
+}
+
+func TestCloneThatJoinsAFrozenCgroupCanBeCancelled(t *testing.T) {
+	testenv.Root(t)
+	parent := testcg.Parent(t)
+	g := testcg.Child(t, parent, "task", cgroupslib.Limits{})
+	entry, err := (*cgfs.Group)(g).OpenEntry()
+	must.NoError(t, err)
+	defer entry.Close()
+	if !entry.JoinsDirectly() {
+		t.Skip("needs cgroup v1")
+	}
+	r, w, err := os.Pipe()
+	must.NoError(t, err)
+	defer r.Close()
+	defer w.Close()
+	null, err := os.Open(os.DevNull)
+	must.NoError(t, err)
+	defer null.Close()
+	fd := int(null.Fd())
+	files := Files{Stdio: [3]int{fd, fd, fd}}
+	join, err := entry.Files()
+	must.NoError(t, err)
+	for _, f := range join {
+		files.Join = append(files.Join, int(f.Fd()))
+	}
+	must.NoError(t, parent.Freeze(testenv.Context(t)))
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	result := make(chan error, 1)
+	go func() {
+		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, files, -1, entry.Rescue)
+		result <- err
+	}()
+	testenv.Eventually(t, "the child to join", func() bool {
+		pids, _ := g.Procs()
+		return len(pids) > 0 || len(result) > 0
+	})
+	runtime.GC() // which stops the world
+	w.Close()
+	_, err = r.Read(make([]byte, 1))
+	must.ErrorIs(t, err, io.EOF) // the child holds no copy
+	cancel()
+	if err = <-result; errors.Is(err, ErrNeedsHelper) {
+		t.Skip("no direct clone here")
+	}
+	must.ErrorIs(t, err, context.Canceled)
+	frozen, err := parent.Frozen()
+	must.NoError(t, err)
+	must.True(t, frozen)
 }
