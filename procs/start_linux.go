@@ -2,10 +2,10 @@ package procs
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -78,7 +78,16 @@ func (s *starter) run(ctx context.Context, setting *taskstate.Setting) (*Task, e
 	return t, nil
 }
 
-func newID() string { return rand.Text()[:16] }
+// newID has to be unique, not secret. The runtime's generator is seeded by the
+// kernel, and crypto/rand would add much to every binary.
+func newID() string {
+	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+	var id [16]byte
+	for i := range id {
+		id[i] = alphabet[rand.IntN(len(alphabet))]
+	}
+	return string(id[:])
+}
 
 // prepare does what can be refused first, and what evicts last.
 func (s *starter) prepare(ctx context.Context) (err error) {
