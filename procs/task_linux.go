@@ -141,10 +141,12 @@ func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 		exit.Ended = time.Time{}
 	} else if !alive(t.supervisor) && !t.heldByKernel() {
 		// Until it is reaped, it vouches for the orphans in its session.
-		left, _ := t.family.Scan() // Stop scans again, and reports what fails
-		if len(left) > 0 && t.beside != nil {
-			_, _ = t.beside.family.Scan() // they are the task's too
-		}
+		inTurn(func() {
+			left, _ := t.family.Scan() // Stop scans again, and reports what fails
+			if len(left) > 0 && t.beside != nil {
+				_, _ = t.beside.family.Scan() // they are the task's too
+			}
+		})
 	}
 	close(t.exited)
 
@@ -162,7 +164,7 @@ func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 	}
 	// The counter says nothing about a task that ended at some unknown time.
 	if t.main != nil {
-		t.record.Judge(t.cgroup, &exit)
+		inTurn(func() { t.record.Judge(t.cgroup, &exit) })
 		if status, known := t.status(ctx); known {
 			exit.SetStatus(status)
 			return exit, nil
@@ -198,7 +200,8 @@ func readExit(record *taskstate.Task) (taskstate.Exit, error) {
 // status asks the kernel how the main process ended.
 func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known bool) {
 	if t.child != nil && t.supervisor == nil {
-		status, err := t.child.Reap()
+		var err error
+		inTurn(func() { status, err = t.child.Reap() })
 		return status, err == nil
 	}
 	// It may be the caller's child all the same: adopted, or inherited from its
