@@ -16,7 +16,8 @@
 //     capabilities and no_new_privs and enters the Landlock domain. From here
 //     on the helper can open only what the task can.
 //  5. chdir and the parent-death signal, which a change of user clears.
-//  6. Joining the cgroup through the descriptors of step 1, and execve.
+//  6. Joining the cgroup through the descriptors of step 1, cutting the permitted
+//     set down to the effective one if Config.LimitCaps is set, and execve.
 //
 // After an error the thread is half confined, and the helper must exit.
 //

@@ -97,14 +97,9 @@ func (p *pending) setCapabilities() error {
 		ambient = 0 // inheritable ones would outlast the task's own setuid
 	}
 
-	// execve computes the permitted set afresh, so it can stay wide until then.
-	// That helps: moving a process to a cpuset fails if another of its threads
-	// is permitted more than the mover. Without a bounding set, though, it is
-	// the ceiling that no_new_privs holds execve to.
+	// Moving a process to a cpuset fails if another of its threads is permitted
+	// more than the mover, so the helper narrows that set only after joining.
 	next := capset.Thread{Effective: keep, Permitted: now.Permitted, Inheritable: ambient}
-	if p.unbounded {
-		next.Permitted = keep
-	}
 	// This also takes whatever is no longer inheritable out of the ambient set.
 	if err := next.Apply(); err != nil {
 		return fmt.Errorf("set capabilities: %w", err)

@@ -164,7 +164,7 @@ func changeUser(u *taskstate.User) error {
 // a thread or memory, so all that they need is made beforehand.
 type finale struct {
 	calls []finalCall
-	caps  *capabilities // what a user other than root is left with, after joining
+	caps  *capabilities // what the task is left with, after joining
 }
 
 // capabilities holds the arguments of capset.
@@ -197,7 +197,7 @@ func newFinale(p *Program, join []int) (*finale, error) {
 	for _, fd := range join {
 		add(StepCgroup, "join", finalCall{number: unix.SYS_WRITE, a1: uintptr(fd), a2: uintptr(unsafe.Pointer(self)), a3: 1, keep: self})
 	}
-	if p.User != nil && p.User.UID != 0 {
+	if p.User != nil && p.User.UID != 0 || p.Confine != nil && p.Confine.LimitCaps {
 		c := &capabilities{header: unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}}
 		f.caps = c
 		add(StepUser, "drop capabilities", finalCall{number: unix.SYS_CAPSET, a1: uintptr(unsafe.Pointer(&c.header)), a2: uintptr(unsafe.Pointer(&c.data)), keep: c})

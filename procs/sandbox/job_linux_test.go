@@ -13,6 +13,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/testenv"
 	"github.com/corral/corral/procs"
 	"github.com/corral/corral/procs/sandbox"
@@ -25,10 +26,21 @@ type job struct {
 	Argv   []string
 	User   string
 	Policy *sandbox.Policy
+	Cgroup *cgroupslib.Location
 }
 
 func (j job) run(ctx context.Context) (string, error) {
-	return runSpec(ctx, procs.Spec{Argv: j.Argv, User: j.User, Sandbox: j.Policy})
+	spec := procs.Spec{Argv: j.Argv, User: j.User, Sandbox: j.Policy}
+	if j.Cgroup != nil {
+		host, err := cgroupslib.Detect()
+		if err == nil {
+			spec.Cgroup, err = host.OpenAt(*j.Cgroup)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return runSpec(ctx, spec)
 }
 
 func runSpec(ctx context.Context, spec procs.Spec) (string, error) {

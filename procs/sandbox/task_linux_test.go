@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/testenv"
@@ -58,6 +59,14 @@ func TestConfinedTaskJoinsItsCgroup(t *testing.T) {
 			must.NotEq(t, "/\n", out)
 		})
 	}
+}
+
+func TestDriverWithoutSetPCapJoinsACpuset(t *testing.T) {
+	needRoot(t, kill|1<<unix.CAP_DAC_OVERRIDE)
+	group := testcg.Child(t, testcg.Parent(t, "cpuset"), "task", cgroupslib.Limits{})
+	j := job{Argv: showStatus, Policy: keep("kill"), Cgroup: new(group.Location())}
+	got := parseStatus(t, j.outputFromPlainUser(t, unix.CAP_KILL, unix.CAP_DAC_OVERRIDE))
+	must.Eq(t, privileges{kill, kill, kill, ownPrivileges(t).Bnd, kill, true}, got)
 }
 
 func TestSupervisedTaskAndItsCommandsAreConfined(t *testing.T) {
