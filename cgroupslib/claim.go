@@ -29,6 +29,7 @@ type claimConfig struct {
 	at       *Location
 	required []string
 	adopt    bool
+	existing bool
 }
 
 // Under puts the parent beneath the existing cgroup at path, which is as for
@@ -43,9 +44,9 @@ func At(loc Location) ClaimOption {
 	return func(c *claimConfig) { c.under, c.at = nil, &loc }
 }
 
-// Require makes Claim fail with [ErrNotDelegated], before it changes anything, if
+// RequireDelegated makes Claim fail with [ErrNotDelegated], before it changes anything, if
 // the host has one of the named controllers but the parent could not.
-func Require(controllers ...string) ClaimOption {
+func RequireDelegated(controllers ...string) ClaimOption {
 	return func(c *claimConfig) { c.required = append(c.required, controllers...) }
 }
 
@@ -54,6 +55,12 @@ func Require(controllers ...string) ClaimOption {
 // kill and remove.
 func Adopt() ClaimOption {
 	return func(c *claimConfig) { c.adopt = true }
+}
+
+// Existing makes Claim find the parent but not make it: the error matches
+// fs.ErrNotExist if there is none. Use it to clean up.
+func Existing() ClaimOption {
+	return func(c *claimConfig) { c.existing = true }
 }
 
 // Claim makes or finds the parent under which the caller creates its groups. The
@@ -75,9 +82,25 @@ func (h *Host) Claim(ctx context.Context, name string, opts ...ClaimOption) (*Gr
 	return (*Group)(g), nil
 }
 
-func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Group, error) {
+// ClaimLocation returns where [Host.Claim] would put the parent, or why it would
+// refuse, and changes nothing. A driver that stores this first and then claims with
+// [At] can find its parent from any cgroup, at whatever point it crashed.
+func (h *Host) ClaimLocation(name string, opts ...ClaimOption) (Location, error) {
+	plans, err := h.planAll(name, apply(claimConfig{}, opts))
+	if err != nil {
+		return Location{}, fmt.Errorf("claim cgroup %s: %w", name, err)
+	}
+	var nodes []cgfs.Node
+	for _, plan := range plans {
+		nodes = append(nodes, cgfs.Node{Hierarchy: plan.place.Hierarchy, Path: path.Join(plan.place.Path, name)})
+	}
+	return locationOf(nodes), nil
+}
+
+// planAll changes nothing.
+func (h *Host) planAll(name string, c claimConfig) ([]claimPlan, error) {
 	required, err := parseControllers(c.required)
-	if err = cgfs.Join(cgfs.CheckName(name), err, ctx.Err()); err != nil {
+	if err = cgfs.Join(cgfs.CheckName(name), err); err != nil {
 		return nil, err
 	}
 	if name == callerLeaf {
@@ -90,8 +113,13 @@ func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Gro
 
 	var plans []claimPlan
 	var granted cgfs.Controller
-	var refused error
+	refused := fs.ErrNotExist
 	for _, place := range places {
+		if c.existing {
+			if _, err := place.Hierarchy.Lookup(path.Join(place.Path, name)); errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+		}
 		plan, err := planClaim(place, name, c.under != nil || c.at != nil)
 		if errors.Is(err, ErrNotDelegated) {
 			refused = err
@@ -113,7 +141,14 @@ func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Gro
 			return nil, fmt.Errorf("%w with the %s controller: %s", ErrNotDelegated, one, howToDelegate)
 		}
 	}
+	return plans, nil
+}
 
+func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Group, error) {
+	plans, err := h.planAll(name, c)
+	if err = cgfs.Join(err, ctx.Err()); err != nil {
+		return nil, err
+	}
 	var nodes, made []cgfs.Node
 	for _, plan := range plans {
 		node, fresh, err := plan.run(name)

@@ -49,8 +49,9 @@ func (g *Group) Dir(controller string) string {
 }
 
 // Location returns where the group is, for [At] or [Host.OpenAt] in another process.
-func (g *Group) Location() Location {
-	nodes := g.seam().Nodes()
+func (g *Group) Location() Location { return locationOf(g.seam().Nodes()) }
+
+func locationOf(nodes []cgfs.Node) Location {
 	if len(nodes) == 1 && nodes[0].V2() {
 		return Location{V2: nodes[0].Dir()}
 	}

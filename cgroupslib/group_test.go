@@ -76,8 +76,14 @@ func TestClaimFindsTheSameParent(t *testing.T) {
 		must.ErrorIs(t, failure(k.Host.Claim(ctx, "other", cgroupslib.At(place))), fs.ErrInvalid)
 		must.ErrorIs(t, failure(k.Host.Claim(ctx, "mine", cgroupslib.Under(k.Parent.String()+"/missing"))), fs.ErrNotExist)
 
-		under, err := k.Host.Claim(ctx, "under", cgroupslib.Under(k.Parent.String()))
+		beneath := cgroupslib.Under(k.Parent.String())
+		planned, err := k.Host.ClaimLocation("under", beneath)
 		must.NoError(t, err)
+		must.ErrorIs(t, failure(k.Host.Claim(ctx, "under", beneath, cgroupslib.Existing())), fs.ErrNotExist)
+		under, err := k.Host.Claim(ctx, "under", beneath)
+		must.NoError(t, err)
+		must.Eq(t, planned, under.Location())
+		must.NoError(t, failure(k.Host.Claim(ctx, "under", cgroupslib.At(planned), cgroupslib.Existing())))
 		must.Eq(t, k.Parent.String()+"/under", under.String())
 	})
 }

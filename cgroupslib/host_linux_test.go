@@ -239,9 +239,9 @@ func TestRequire(t *testing.T) {
 	must.NoError(t, err)
 	// On v2 this is given memory and pids alone.
 	under := cgroupslib.Under(k.CreateIn(borrowed, "service", none).String())
-	_, err = k.Host.Claim(ctx, "parent", under, cgroupslib.Require("cpu"))
+	_, err = k.Host.Claim(ctx, "parent", under, cgroupslib.RequireDelegated("cpu"))
 	must.Eq(t, k.V2, errors.Is(err, cgroupslib.ErrNotDelegated), must.Sprint(err))
-	must.NoError(t, failure(k.Host.Claim(ctx, "parent", under, cgroupslib.Require("pids"))))
+	must.NoError(t, failure(k.Host.Claim(ctx, "parent", under, cgroupslib.RequireDelegated("pids"))))
 }
 
 func TestSwapLimit(t *testing.T) {

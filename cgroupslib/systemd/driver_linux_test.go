@@ -62,7 +62,7 @@ func (r *report) drive(ctx context.Context, how, name string) error {
 	case "unit":
 		parent, err = Claim(ctx, host, name)
 	case "here":
-		parent, err = host.Claim(ctx, name, cgroupslib.Require("cpu", "cpuset"))
+		parent, err = host.Claim(ctx, name, cgroupslib.RequireDelegated("cpu", "cpuset"))
 		if r.FellBack = errors.Is(err, cgroupslib.ErrNotDelegated) && os.Geteuid() == 0; r.FellBack {
 			parent, err = host.Claim(ctx, name, cgroupslib.Under("/"))
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
@@ -94,41 +93,26 @@ func (d *Driver) claimParent(ctx context.Context) (*parent, error) {
 	return openParent(ctx, group)
 }
 
+// firstClaim records the parent before it makes it. Otherwise a crash could leave
+// one that an invocation from another cgroup would never find.
 func (d *Driver) firstClaim(ctx context.Context) (*cgroupslib.Group, error) {
-	self, err := d.host.Self()
+	name := d.state.id()
+	loc, err := d.host.ClaimLocation(name)
+	if os.Geteuid() == 0 && d.host.Mode() == cgroupslib.V2 {
+		// systemd gives a plain service neither cpu nor cpuset. Root can have both
+		// at the top, where they also outlast a reload.
+		loc, err = d.host.ClaimLocation(name, cgroupslib.RequireDelegated("cpu", "cpuset", "memory", "pids"))
+		if errors.Is(err, cgroupslib.ErrNotDelegated) {
+			loc, err = d.host.ClaimLocation(name, cgroupslib.Under("/"))
+		}
+	}
+	if err == nil {
+		err = d.saveParent(loc, false)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if os.Geteuid() != 0 || d.host.Mode() != cgroupslib.V2 {
-		return d.claimIn(ctx, self.Location())
-	}
-	// systemd gives a plain service neither cpu nor cpuset. Root can have both
-	// at the top, where they also outlast a reload.
-	group, err := d.claimIn(ctx, self.Location(), cgroupslib.Require("cpu", "cpuset", "memory", "pids"))
-	if errors.Is(err, cgroupslib.ErrNotDelegated) {
-		return d.claimIn(ctx, cgroupslib.Location{V2: "/"}, cgroupslib.Under("/"))
-	}
-	return group, err
-}
-
-// claimIn first records where Claim will put the parent. Otherwise a crash could
-// leave one that an invocation from another cgroup would never find.
-func (d *Driver) claimIn(ctx context.Context, place cgroupslib.Location, opts ...cgroupslib.ClaimOption) (*cgroupslib.Group, error) {
-	name := d.state.id()
-	loc := cgroupslib.Location{V1: map[string]string{}}
-	for controller, dir := range place.V1 {
-		loc.V1[controller] = path.Join(dir, name)
-	}
-	if dir := place.V2; dir != "" {
-		if path.Base(dir) == "corral-caller" { // an earlier Claim moved us there
-			dir = path.Dir(dir)
-		}
-		loc = cgroupslib.Location{V2: path.Join(dir, name)}
-	}
-	if err := d.saveParent(loc, false); err != nil {
-		return nil, err
-	}
-	return d.host.Claim(ctx, name, opts...)
+	return d.host.Claim(ctx, name, cgroupslib.At(loc))
 }
 
 // retireParent removes the parent if no task is left.
@@ -144,30 +128,19 @@ func (d *Driver) removeParent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r != nil && d.mayExist(r.Location) {
+	if r != nil {
 		if err := d.saveParent(r.Location, false); err != nil {
 			return err
 		}
-		group, err := d.host.Claim(ctx, d.state.id(), cgroupslib.At(r.Location))
+		group, err := d.host.Claim(ctx, d.state.id(), cgroupslib.At(r.Location), cgroupslib.Existing())
 		if err == nil {
 			err = group.Remove(ctx)
-		} else if !r.Ready {
-			err = ignore(err, cgroupslib.ErrUnavailable) // so it was never made
 		}
 		if ignore(err, fs.ErrNotExist) != nil {
 			return err
 		}
 	}
 	return removeJSON(d.state.parentFile())
-}
-
-// mayExist keeps Claim from making a cgroup only for it to be removed.
-func (d *Driver) mayExist(loc cgroupslib.Location) bool {
-	if loc.V2 == "" {
-		return true // perhaps in only some hierarchies
-	}
-	_, err := d.host.Open(loc.V2)
-	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // create makes a cgroup on the shared CPUs. It returns nil if there are no cgroups.

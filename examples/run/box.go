@@ -57,7 +57,7 @@ func claim(ctx context.Context, name string) (*cgroupslib.Group, error) {
 		return host.Claim(ctx, name)
 	}
 	// In a login shell or a plain service, root gets more at the root.
-	parent, err := host.Claim(ctx, name, cgroupslib.Require("cpu", "cpuset", "memory", "pids"))
+	parent, err := host.Claim(ctx, name, cgroupslib.RequireDelegated("cpu", "cpuset", "memory", "pids"))
 	if errors.Is(err, cgroupslib.ErrNotDelegated) {
 		return host.Claim(ctx, name, cgroupslib.Under("/"))
 	}

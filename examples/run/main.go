@@ -46,7 +46,7 @@ type options struct {
 func parse(args []string) (o options, err error) {
 	f := flag.NewFlagSet("run", flag.ContinueOnError)
 	f.Usage = func() {
-		fmt.Fprintln(f.Output(), "usage: run [flags] -- command [arg...]")
+		log.Print("usage: run [flags] -- command [arg...]")
 		f.PrintDefaults()
 	}
 	f.Func("memory", "memory limit, a `size` such as 64M, 64MiB, 1.5g or max; turns swap off", into(&o.limits.MemoryMax))

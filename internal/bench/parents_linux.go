@@ -39,7 +39,7 @@ func claimParent(ctx context.Context, name string, n need) (*cgroupslib.Group, e
 		return claimBareV2(ctx, name, mode)
 	case needAll:
 		// Short of these, the reference driver would make its cgroups at the root.
-		return host.Claim(ctx, name, cgroupslib.Require("cpu", "cpuset", "memory", "pids"))
+		return host.Claim(ctx, name, cgroupslib.RequireDelegated("cpu", "cpuset", "memory", "pids"))
 	case needGuest:
 		controllers = []string{"cpu", "cpuacct", "memory", "pids", "io", "freezer"}
 	case needCpuset:
@@ -54,7 +54,7 @@ func claimParent(ctx context.Context, name string, n need) (*cgroupslib.Group, e
 	if host, err = cgroupslib.Detect(cgroupslib.WithControllers(controllers...)); err != nil {
 		return nil, err
 	}
-	return host.Claim(ctx, name, cgroupslib.Require(controllers...))
+	return host.Claim(ctx, name, cgroupslib.RequireDelegated(controllers...))
 }
 
 // claimBareV2 asks for no controller, so it writes to no cgroup but the new one.

@@ -46,7 +46,7 @@ func attachKernel(h *Hierarchy) error {
 	h.FS = kernel{}
 	var st unix.Statfs_t
 	if err := unix.Statfs(h.Mount, &st); err != nil {
-		return Unavailablef("cgroup mount %s: %v", h.Mount, err) //nolint:errorlint // must not read as "the cgroup does not exist"
+		return Unavailablef("cgroup mount %s: %v", h.Mount, err) // not wrapped: it must not read as "the cgroup does not exist"
 	}
 	if h.V2 && st.Type != unix.CGROUP2_SUPER_MAGIC || !h.V2 && st.Type != unix.CGROUP_SUPER_MAGIC {
 		return Unavailablef("%s is not the cgroup file system that it was", h.Mount)
