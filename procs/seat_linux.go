@@ -29,17 +29,17 @@ type seat struct {
 
 // take readies the cgroup for the task id, or for a command beside a task.
 func (s *seat) take(ctx context.Context, id string, mode Occupancy, beside *Task) (*taskstate.Cgroup, error) {
-	err := s.lock(ctx, mode)
+	err := s.lock(ctx, id, mode)
 	if err == nil && beside != nil {
 		err = beside.checkRunning() // under the lock, so not after its Stop or its successor
 	}
 	if err == nil && mode != Share {
-		err = s.vacate(ctx, mode)
+		err = s.vacate(ctx, id, mode)
 	}
 	if err == nil {
 		s.entry, err = s.group.OpenEntry()
 	}
-	if err == nil && beside == nil {
+	if err == nil && beside == nil && !s.marked {
 		err = s.mark(id, mode)
 	}
 	if err != nil {
@@ -48,13 +48,13 @@ func (s *seat) take(ctx context.Context, id string, mode Occupancy, beside *Task
 	return &taskstate.Cgroup{Ref: s.group.Ref(), Exclusive: s.exclusive, OOMKills: taskstate.CountOOMKills(s.group)}, nil
 }
 
-func (s *seat) lock(ctx context.Context, mode Occupancy) (err error) {
+func (s *seat) lock(ctx context.Context, id string, mode Occupancy) (err error) {
 	for {
 		if s.unlock, err = lockBriefly(ctx, s.group); s.unlock != nil || err != nil {
 			return err
 		}
 		if err = ctx.Err(); err == nil && mode != Share {
-			err = s.vacate(ctx, mode) // an occupant may be what holds it
+			err = s.vacate(ctx, id, mode) // an occupant may be what holds it
 		}
 		if err != nil {
 			return err
@@ -72,15 +72,25 @@ func lockBriefly(ctx context.Context, g *cgfs.Group) (unlock func(), err error) 
 	return unlock, err
 }
 
-func (s *seat) vacate(ctx context.Context, mode Occupancy) error {
+func (s *seat) vacate(ctx context.Context, id string, mode Occupancy) error {
 	if populated, err := s.group.Populated(); err != nil || !populated {
 		return err
 	}
 	if mode == Refuse {
 		return fmt.Errorf("it is %w", ErrOccupied)
 	}
+	if err := s.group.Guard(); err != nil {
+		return err
+	}
 	if owner, _ := s.group.Attr(taskstate.OwnerAttr); owner != "" && taskstate.CountOOMKills(s.group) > 0 {
 		_ = taskstate.MarkKilled(s.group, owner) // at worst its end is blamed on memory
+	}
+	// Killing can outlast the patience of the old task's Stop, which would then
+	// go on without the lock, and kill the new task too.
+	if s.unlock != nil {
+		if err := s.mark(id, mode); err != nil {
+			return err
+		}
 	}
 	return s.group.Kill(ctx)
 }

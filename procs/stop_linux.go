@@ -76,14 +76,16 @@ func (t *Task) inCgroup(ctx context.Context, f func() error) (bool, error) {
 	if t.cgroup == nil || !t.record.Cgroup.Exclusive {
 		return false, nil
 	}
-	// A start marks the cgroup before it puts a process there, so the check
-	// below is still worth much if the lock cannot be had.
+	// A start marks the cgroup as soon as it has the lock. So if the lock stays
+	// taken for long and the mark is still this task's, no start is what holds it.
 	unlock, err := lockBriefly(ctx, t.cgroup)
 	if err != nil {
 		return false, ignoreGone(err)
 	}
 	if unlock != nil {
 		defer unlock()
+	} else if err := ctx.Err(); err != nil {
+		return false, err // too short a wait to tell
 	}
 	if owns, err := t.ownsCgroup(); !owns {
 		return false, err

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -339,4 +340,50 @@ func TestFind(t *testing.T) {
 		_, err := procs.Find(pid)
 		must.ErrorIs(t, err, want)
 	}
+}
+
+// A Stop whose grace is over has no time to wait for the cgroup's lock.
+func TestStopThatRacesWithSuccessor(t *testing.T) {
+	eachCgroup(t, func(t *testing.T, g *cgroupslib.Group) {
+		old := start(t, procs.Spec{Argv: sh(":"), Cgroup: g})
+		wait(t, old)
+		for range rounds(2, 30, 2000) {
+			ctx := testenv.Context(t)
+			var stops sync.WaitGroup
+			for range 16 {
+				stops.Go(func() {
+					if _, err := old.Stop(ctx, unix.SIGUSR1, 0, procs.SignalAll()); err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			successor := start(t, procs.Spec{Argv: sleeper(), Cgroup: g})
+			stops.Wait()
+			must.Eq(t, unix.SIGTERM, stop(t, successor, forever).Signal)
+			old = successor
+		}
+	})
+}
+
+func TestSlowEvictionTakesTheCgroupFirst(t *testing.T) {
+	if testcg.Host(t).Mode() == cgroupslib.V2 {
+		t.Skip("only the v1 freezer holds up a kill")
+	}
+	ctx, parent := testenv.Context(t), testcg.Parent(t)
+	g := testcg.Child(t, parent, "task", cgroupslib.Limits{})
+	old := start(t, procs.Spec{Argv: sleeper(), Cgroup: g})
+	must.NoError(t, parent.Freeze(ctx))
+	defer func() { must.NoError(t, parent.Thaw(ctx)) }()
+
+	evicting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	failed := make(chan error, 1)
+	go func() {
+		_, err := procs.Start(evicting, procs.Spec{Argv: sleeper(), Cgroup: g, IfOccupied: procs.Evict})
+		failed <- err
+	}()
+	testenv.Eventually(t, "the old task to lose the cgroup", func() bool { return old.Containment() == procs.ByTree })
+	cancel()
+	must.ErrorIs(t, <-failed, context.Canceled)
+	must.Eq(t, procs.ByCgroup, old.Containment())
 }
