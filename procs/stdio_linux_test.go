@@ -28,11 +28,11 @@ func init() {
 			spec.Argv, spec.Stdout = sh("exec <&-; sleep 0.05; echo ran; exit 7"), out
 			task, err := procs.Start(context.Background(), spec)
 			if err != nil {
-				fmt.Fprintln(out, err)
+				_, _ = fmt.Fprintln(out, err)
 				continue
 			}
 			exit, err := task.Wait(context.Background())
-			fmt.Fprintln(out, exit.Code, err)
+			_, _ = fmt.Fprintln(out, exit.Code, err)
 		}
 	})
 }
