@@ -128,7 +128,8 @@ func TestAttachAfterBinaryWasReplaced(t *testing.T) {
 	self, err := os.Executable()
 	must.NoError(t, err)
 	old, out := copyFile(t, self, t.TempDir()+"/driver"), newLog(t)
-	h := orphan(t, old, job{Script: "trap 'exit 3' TERM; echo ready; " + idle, StateDir: stateDir(t), Log: out.Name()})
+	// A child forked after the trap is set can swallow the signal before its exec.
+	h := orphan(t, old, job{Script: "sleep 600 & trap 'exit 3' TERM; echo ready; wait", StateDir: stateDir(t), Log: out.Name()})
 	must.NoError(t, os.Remove(old))
 	must.NoError(t, os.WriteFile(old, []byte("something else"), 0o755))
 	await(t, out, "ready", 1)
