@@ -18,9 +18,9 @@
 // # The helper
 //
 // Go cannot run code between fork and exec. On amd64 and arm64, from Linux 5.9,
-// a task that needs no more than a cgroup, a network namespace and a directory
-// is cloned straight into place. On cgroup v1 that takes root, and a cgroup that
-// the task has to itself and whose memory nodes are the caller's.
+// a task that needs no more than a cgroup to itself, a network namespace and a
+// directory is cloned straight into place. On cgroup v1 that takes root, and
+// memory nodes that are the caller's.
 //
 // Any other goes through a helper, which is the caller's own binary, run again;
 // so is the supervisor. It takes over in an init function, so main needs no

@@ -152,7 +152,9 @@ func (s *starter) takeStateDir(ctx context.Context) (err error) {
 
 func (s *starter) launch(ctx context.Context) (err error) {
 	s.record.Started = time.Now().UTC()
-	direct := s.state == nil && s.program.Direct()
+	// Beside others, a direct child would share the caller's memory in a cgroup
+	// whose OOM killer they can set off.
+	direct := s.state == nil && s.program.Direct() && (s.seat == nil || s.seat.exclusive)
 	if cgroupFD, ok := s.seat.cloneFD(); ok && direct {
 		s.child, err = helper.Clone(ctx, s.program, s.files, cgroupFD, nil)
 		if !errors.Is(err, helper.ErrNeedsHelper) {
@@ -163,9 +165,7 @@ func (s *starter) launch(ctx context.Context) (err error) {
 		if s.files.Join, err = joinFiles(s.seat.entry, &s.fds); err != nil {
 			return helper.Fail(helper.StepCgroup, err)
 		}
-		// Beside others, the child would share the caller's memory in a cgroup
-		// whose OOM killer they can set off.
-		if direct && s.seat.exclusive && s.seat.entry.JoinsDirectly() {
+		if direct && s.seat.entry.JoinsDirectly() {
 			s.child, err = helper.Clone(ctx, s.program, s.files, -1, s.seat.entry.Rescue)
 			if !errors.Is(err, helper.ErrNeedsHelper) {
 				return helper.Fail(helper.StepClone, err)
