@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containerd/cgroups/v3"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
@@ -134,8 +133,6 @@ func whyMissing() map[Controller]string {
 				why[ParseControllers(f[0])] = disabledAtBoot
 			case f[1] != "0":
 				why[ParseControllers(f[0])] = "it is bound to a v1 hierarchy that is not mounted here"
-			case cgroups.RunningInUserNS(): //nolint:staticcheck // its successor is one more module to require
-				why[ParseControllers(f[0])] = "it is not delegated to this container"
 			default:
 				why[ParseControllers(f[0])] = "it is neither mounted on v1 nor offered by the top of the v2 mount"
 			}
