@@ -19,7 +19,7 @@ var arrows = map[string][]string{
 
 // light has the only foreign packages that a core package may depend on.
 var light = []string{
-	"golang.org/x/sys/unix", "github.com/containerd/cgroups/v3", "github.com/moby/sys/userns", "github.com/moby/sys/mountinfo",
+	"golang.org/x/sys/unix", "github.com/moby/sys/mountinfo",
 	"github.com/hashicorp/go-multierror", "github.com/hashicorp/errwrap", "github.com/vishvananda/netlink/nl", "github.com/vishvananda/netns",
 }
 

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 )
 
@@ -61,7 +60,9 @@ func attachKernel(h *Hierarchy) error {
 func (kernel) OpenDir(path string) (Dir, error) { return openDir(unix.AT_FDCWD, path, path) }
 
 func (kernel) Self() (map[string]string, string, error) {
-	return cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
+	data, err := os.ReadFile("/proc/self/cgroup")
+	v1, v2 := parseMembership(string(data))
+	return v1, v2, err
 }
 
 func (kernel) HasSwap() (bool, error) {
