@@ -127,7 +127,11 @@ func run(ctx context.Context, b *box) (code int, err error) {
 	if err := b.make(ctx); err != nil {
 		return failed, err
 	}
-	task, err := start(ctx, b)
+	if err := ctx.Err(); err != nil {
+		return failed, err
+	}
+	// A signal from here on may find the command running, which is then owed its grace.
+	task, err := start(context.WithoutCancel(ctx), b)
 	if e, ok := errors.AsType[*procs.StartError](err); ok && e.Step == procs.StepExec {
 		if errors.Is(err, fs.ErrNotExist) {
 			return notFound, err
