@@ -265,10 +265,12 @@ func TestAttachToAnotherHolderOfThePID(t *testing.T) {
 
 func TestAttachAfterRealPIDReuse(t *testing.T) {
 	testenv.Guest(t)
-	task := start(t, procs.Spec{Argv: sleeper()})
-	testenv.Eventually(t, "a clock tick", func() bool { return bystander(t).StartTicks > task.Handle().Process().StartTicks })
-	stop(t, task, forever)
+	var task *procs.Task
+	// A new thread may take the PID first and keep it, so each try frees another.
 	testenv.Eventually(t, "the PID to be reused", func() bool {
+		task = start(t, procs.Spec{Argv: sleeper()})
+		testenv.Eventually(t, "a clock tick", func() bool { return bystander(t).StartTicks > task.Handle().Process().StartTicks })
+		stop(t, task, forever)
 		must.NoError(t, os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte(strconv.Itoa(task.PID()-1)), 0))
 		return bystander(t).PID == task.PID()
 	})
