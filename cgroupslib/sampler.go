@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -89,7 +90,7 @@ func (s *Sampler) open(n cgfs.Node) error {
 			s.files = append(s.files, openSource{src, n, f})
 		case !errors.Is(err, fs.ErrNotExist):
 			return h.Explain("open", src.file, err)
-		case src.certain && n.Path != "/" && !h.Raw.Alive():
+		case src.certain && n.Path != "/" && h.Dying():
 			return ErrGone
 		default:
 			lacking = true
@@ -125,12 +126,20 @@ func (s *Sampler) read() error {
 	if len(s.files) == 0 {
 		return s.group.Exists()
 	}
-	for _, f := range s.files {
+	for i := 0; i < len(s.files); i++ {
+		f := s.files[i]
 		var err error
 		if s.buf, err = f.ReadAll(s.buf); err == nil {
 			f.parse(s.buf, &s.stats)
-		} else if err := f.explain(err); err != nil {
+			continue
+		}
+		if err := f.explain(err); err != nil {
 			return err
+		}
+		if errors.Is(err, syscall.ENODEV) { // it never comes back
+			f.Close()
+			s.files = slices.Delete(s.files, i, i+1)
+			i--
 		}
 	}
 	if s.memory == nil || !s.stats.Memory.OOMKills.Valid {

@@ -258,8 +258,11 @@ func mustBeDead(t testing.TB, list ...procs.Process) {
 	t.Helper()
 	for _, p := range list {
 		// A process leaves its cgroup a moment before it shows as a zombie.
-		s, _ := proc.ReadStat(p.PID)
-		must.False(t, running(p) && (!s.Exiting() || s.Threads > 1), must.Sprintf("process %d survived", p.PID))
+		// So do its threads, one by one.
+		if s, _ := proc.ReadStat(p.PID); s.Exiting() {
+			testenv.Eventually(t, "its last thread to end", func() bool { return !running(p) })
+		}
+		must.False(t, running(p), must.Sprintf("process %d survived", p.PID))
 	}
 }
 

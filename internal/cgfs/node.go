@@ -1,6 +1,7 @@
 package cgfs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Node is one cgroup in one hierarchy.
@@ -88,10 +90,19 @@ func (h *Handle) Explain(op, file string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case vanished(err) && !h.Raw.Alive():
+	case vanished(err) && !h.Raw.Alive(),
+		errors.Is(err, syscall.ENODEV) && (op == "read" || op == "open") && h.Dying():
 		return ErrGone
 	}
 	return &fs.PathError{Op: op, Path: path.Join(h.Dir(), file), Err: err}
+}
+
+// Dying reports whether a file has vanished because the cgroup is being removed, and not
+// because a controller was disabled. Not every kernel lets Alive wait for the removal.
+func (h *Handle) Dying() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	return Poll(ctx, func() (bool, error) { return !h.Raw.Alive(), nil }) == nil
 }
 
 // ReadInto reads a control file into buf, which it may grow.
