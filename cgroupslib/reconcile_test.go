@@ -30,9 +30,10 @@ func TestReconcile(t *testing.T) {
 		pid := k.Idle(k.Create("wanted", none))
 		k.Idle(k.Create("busy", none))
 		k.CreateIn(k.Create("leaked", none), "inner", none)
-		unlock, err := (*cgfs.Group)(k.Create("starting", none)).Lock(ctx)
+		hold, err := (*cgfs.Group)(k.Create("starting", none)).Hold(ctx, 0)
 		must.NoError(t, err)
-		defer unlock()
+		defer hold.Release()
+		must.True(t, hold.Locked)
 		all, wanted := childrenOf(t, k.Parent), wanting("wanted", "lost", "wanted")
 
 		report, err := k.Parent.Reconcile(ctx, wanted, cgroupslib.KillInUse())

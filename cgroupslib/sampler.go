@@ -90,7 +90,7 @@ func (s *Sampler) open(n cgfs.Node) error {
 			s.files = append(s.files, openSource{src, n, f})
 		case !errors.Is(err, fs.ErrNotExist):
 			return h.Explain("open", src.file, err)
-		case src.certain && n.Path != "/" && h.Dying():
+		case src.certain && n.Path != "/" && !h.Raw.Alive():
 			return ErrGone
 		default:
 			lacking = true

@@ -52,9 +52,9 @@ func TestReconcile(t *testing.T) {
 		r.share("idle")
 		r.reserve("db", r.last)
 		bystander := r.create(r.parent, "bystander")
-		unlock, err := (*cgfs.Group)(r.share("starting")).Lock(r.ctx)
+		hold, err := (*cgfs.Group)(r.share("starting")).Hold(r.ctx, 0)
 		must.NoError(r, err)
-		defer unlock()
+		defer hold.Release()
 		before, wanted := r.tree(), []string{"kept", "lost", "kept"}
 
 		must.Eq(r, "{[] [busy db idle kept starting] [] [lost] map[]}", fmt.Sprint(r.reconcile(wanted)))
@@ -131,7 +131,7 @@ func TestSlowReleaseSparesASuccessor(t *testing.T) {
 			must.NoError(t, err)
 			pool, err := n.Parent()
 			must.NoError(t, err)
-			unlock, err := cgfs.NewGroup(nil, pool).Lock(r.ctx)
+			hold, err := cgfs.NewGroup(nil, pool).Hold(r.ctx, 0)
 			must.NoError(t, err)
 
 			// It kills the task, and is asleep between tries for the lock when
@@ -140,7 +140,7 @@ func TestSlowReleaseSparesASuccessor(t *testing.T) {
 			go func() { released <- slow.Release(r.ctx, "db") }()
 			time.Sleep(time.Second)
 			synctest.Wait()
-			unlock()
+			hold.Release()
 			r.open().release("db")
 			successor := r.reserve("db", r.last)
 			pid := r.run(successor)

@@ -275,13 +275,11 @@ func adoptCgroup(ctx context.Context, record *taskstate.Task, g *cgfs.Group) err
 	if err := g.Guard(); err != nil {
 		return err
 	}
-	unlock, err := lockBriefly(ctx, g)
+	hold, err := g.Hold(ctx, lockPatience)
 	if err != nil {
 		return err
 	}
-	if unlock != nil {
-		defer unlock()
-	}
+	defer hold.Release()
 	members, err := cgroupMembers(g)
 	if err != nil {
 		return err

@@ -21,7 +21,7 @@ const lockPatience = time.Second
 type seat struct {
 	group     *cgfs.Group
 	entry     *cgfs.Entry
-	unlock    func()
+	hold      cgfs.Hold
 	exclusive bool
 	marked    bool   // the cgroup has a new owner
 	previous  string // and this was the old one
@@ -50,9 +50,14 @@ func (s *seat) take(ctx context.Context, id string, mode Occupancy, beside *Task
 
 func (s *seat) lock(ctx context.Context, id string, mode Occupancy) (err error) {
 	for {
-		if s.unlock, err = lockBriefly(ctx, s.group); s.unlock != nil || err != nil {
+		if s.hold, err = s.group.Hold(ctx, lockPatience); err != nil {
 			return err
+		} else if s.hold.Locked {
+			s.group = s.hold.Group
+			return nil
 		}
+		s.hold.Release()
+		s.hold = cgfs.Hold{}
 		if err = ctx.Err(); err == nil && mode != Share {
 			err = s.vacate(ctx, id, mode) // an occupant may be what holds it
 		}
@@ -60,16 +65,6 @@ func (s *seat) lock(ctx context.Context, id string, mode Occupancy) (err error) 
 			return err
 		}
 	}
-}
-
-// lockBriefly returns nil, nil if the lock stayed taken.
-func lockBriefly(ctx context.Context, g *cgfs.Group) (unlock func(), err error) {
-	brief, cancel := context.WithTimeout(ctx, lockPatience)
-	defer cancel()
-	if unlock, err = g.Lock(brief); err != nil && brief.Err() != nil {
-		return nil, nil
-	}
-	return unlock, err
 }
 
 func (s *seat) vacate(ctx context.Context, id string, mode Occupancy) error {
@@ -87,7 +82,7 @@ func (s *seat) vacate(ctx context.Context, id string, mode Occupancy) error {
 	}
 	// Killing can outlast the patience of the old task's Stop, which would then
 	// go on without the lock, and kill the new task too.
-	if s.unlock != nil {
+	if s.hold.Locked {
 		if err := s.mark(id, mode); err != nil {
 			return err
 		}
@@ -158,12 +153,13 @@ func (s *seat) giveBack() error {
 }
 
 func (s *seat) release() {
-	if s != nil && s.entry != nil {
+	if s == nil {
+		return
+	}
+	if s.entry != nil {
 		s.entry.Close()
 	}
-	if s != nil && s.unlock != nil {
-		s.unlock()
-	}
+	s.hold.Release()
 }
 
 func ignoreGone(err error) error {

@@ -72,25 +72,24 @@ func (t *Task) noteKill() {
 
 // inCgroup runs f, and reports true, if the cgroup is still this task's. No
 // successor can start meanwhile.
-func (t *Task) inCgroup(ctx context.Context, f func() error) (bool, error) {
+func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, error) {
 	if t.cgroup == nil || !t.record.Cgroup.Exclusive {
 		return false, nil
 	}
 	// A start marks the cgroup as soon as it has the lock. So if the lock stays
 	// taken for long and the mark is still this task's, no start is what holds it.
-	unlock, err := lockBriefly(ctx, t.cgroup)
+	hold, err := t.cgroup.Hold(ctx, lockPatience)
 	if err != nil {
 		return false, ignoreGone(err)
 	}
-	if unlock != nil {
-		defer unlock()
-	} else if err := ctx.Err(); err != nil {
+	defer hold.Release()
+	if err := ctx.Err(); err != nil && !hold.Locked {
 		return false, err // too short a wait to tell
 	}
-	if owns, err := t.ownsCgroup(); !owns {
+	if owns, err := t.hasMark(hold.Group); !owns {
 		return false, err
 	}
-	return true, ignoreGone(f())
+	return true, ignoreGone(f(hold.Group))
 }
 
 func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o stopOptions) (Exit, error) {
@@ -116,6 +115,9 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 		return unknownExit, cgfs.Join(err, ctx.Err())
 	}
 
+	if isClosed(t.done) && isClosed(t.watched) {
+		return t.exit, nil
+	}
 	// A writer that blocks must not hang Stop, least of all once time is up.
 	flushCtx, cancel := withOvertime(ctx, writerPatience)
 	defer cancel()
@@ -167,15 +169,15 @@ func (t *Task) ask(ctx context.Context, sig syscall.Signal, all bool) error {
 
 // signalAll also thaws the task's own cgroup.
 func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) error {
-	owns, err := t.inCgroup(ctx, func() error {
-		if populated, err := t.cgroup.Populated(); !populated {
+	owns, err := t.inCgroup(ctx, func(g *cgfs.Group) error {
+		if populated, err := g.Populated(); !populated {
 			return err
 		}
 		var errs []error
 		for _, sig := range sigs {
-			errs = append(errs, t.cgroup.Signal(sig))
+			errs = append(errs, g.Signal(sig))
 		}
-		return cgfs.Join(append(errs, t.cgroup.ThawTree(ctx))...)
+		return cgfs.Join(append(errs, g.ThawTree())...)
 	})
 	if owns {
 		return err
@@ -202,7 +204,7 @@ func (t *Task) waitEmpty(ctx context.Context) error {
 func (t *Task) kill(ctx context.Context) error {
 	t.noteKill()
 	t.swept.Store(true)
-	owns, err := t.inCgroup(ctx, func() error { return emptyCgroup(ctx, t.cgroup) })
+	owns, err := t.inCgroup(ctx, func(g *cgfs.Group) error { return emptyCgroup(ctx, g) })
 	if owns && err == nil && t.supervisor == nil && t.heldByKernel() {
 		// The cgroup is empty a moment before the main process is seen to end.
 		// If that takes longer, it has left the cgroup.

@@ -246,7 +246,11 @@ func (t *Task) ownsCgroup() (bool, error) {
 	if t.cgroup == nil || !t.record.Cgroup.Exclusive {
 		return false, nil
 	}
-	owner, err := t.cgroup.Attr(taskstate.OwnerAttr)
+	return t.hasMark(t.cgroup)
+}
+
+func (t *Task) hasMark(g *cgfs.Group) (bool, error) {
+	owner, err := g.Attr(taskstate.OwnerAttr)
 	return owner == t.record.ID, ignoreGone(err)
 }
 

@@ -53,11 +53,9 @@ func (d *kernelDir) fd() int    { return d.dirfd }
 func (d *kernelDir) Info() Info { return d.info }
 
 func (d *kernelDir) Alive() bool {
-	if vanished(d.Access("cgroup.procs", false)) {
-		return false
-	}
-	// Reading this takes the lock that a removal holds from start to end.
-	_, _ = os.ReadFile("/proc/self/cgroup")
+	// Listing, even into no room, takes the directory's own lock, which a removal
+	// holds from start to end.
+	_, _ = unix.Getdents(d.dirfd, nil)
 	return !vanished(d.Access("cgroup.procs", false))
 }
 

@@ -34,7 +34,7 @@ func (g *Group) OpenEntry() (*Entry, error) {
 	}
 	e := &Entry{fake: g.Fake()}
 	for _, n := range g.nodes {
-		h, err := n.Open()
+		h, err := g.open(n)
 		if err == nil {
 			e.handles = append(e.handles, h)
 			err = h.checkEntry()

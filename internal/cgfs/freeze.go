@@ -195,7 +195,7 @@ func (hs handles) thawTree() error {
 
 // ThawTree thaws the group and all its descendants. It does not wait, and does
 // nothing to a group with no freezer.
-func (g *Group) ThawTree(context.Context) error {
+func (g *Group) ThawTree() error {
 	hs, err := g.openCounted()
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package cgfs
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,6 +15,7 @@ type Group struct {
 	// A partial group lacks a directory that Create would have made, so some of
 	// its limits may be missing. It can be cleaned up, but not entered.
 	partial bool
+	held    *Handle // see Hold
 }
 
 // NewGroup makes a group of nodes in distinct hierarchies.
@@ -84,7 +84,7 @@ func (g *Group) Open(c Controller) (*Handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	h, err := n.Open()
+	h, err := g.open(n)
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +168,7 @@ func (g *Group) openCounted() (handles, error) {
 	}
 	var hs handles
 	for _, n := range nodes {
-		h, err := n.Open()
+		h, err := g.open(n)
 		if err == nil {
 			hs = append(hs, h)
 		} else if ignoreGone(err) != nil {
@@ -187,7 +187,7 @@ func (g *Group) openPrimary() (*Handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	return primary.Open()
+	return g.open(primary)
 }
 
 // Attr returns an extended attribute of the primary node, or "" if it is not set.
@@ -208,27 +208,6 @@ func (g *Group) SetAttr(name, value string) error {
 	}
 	defer h.Close()
 	return h.SetAttr(name, value)
-}
-
-// Lock takes the group's lock: see [Handle.Lock].
-func (g *Group) Lock(ctx context.Context) (unlock func(), err error) {
-	h, err := g.openPrimary()
-	if err != nil {
-		return nil, err
-	}
-	if err := h.Lock(ctx); err != nil {
-		h.Close()
-		return nil, err
-	}
-	return h.Close, nil
-}
-
-// Lock excludes other goroutines and processes until the handle is closed or its
-// process dies. It is not reentrant. It tries once even if ctx has ended. Anyone
-// who can read the directory can hold the lock, a task included, so killing must
-// never wait for it without bound.
-func (h *Handle) Lock(ctx context.Context) error {
-	return h.Explain("lock", "", Poll(ctx, h.Raw.TryLock))
 }
 
 // Child returns an existing child, or an error matching fs.ErrNotExist.

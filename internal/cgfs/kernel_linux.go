@@ -133,3 +133,10 @@ func nap(d time.Duration) {
 	ts := unix.NsecToTimespec(int64(d))
 	_ = unix.Nanosleep(&ts, nil) // waking early is harmless
 }
+
+// fileLimit returns how many descriptors the caller may have open, or 0.
+func fileLimit() int {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int(min(limit.Cur, 1<<20))
+}

@@ -21,3 +21,5 @@ func bootID() (string, error)       { return "", errNotLinux }
 func attachKernel(*Hierarchy) error { return errNotLinux }
 func isKernel(FS) bool              { return false }
 func nap(d time.Duration)           { time.Sleep(d) }
+
+func fileLimit() int { return 0 }

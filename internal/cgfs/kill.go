@@ -39,66 +39,6 @@ func (g *Group) Guard() error {
 	return err
 }
 
-// Signal sends sig once to every process in the subtree but those in except. It
-// refuses what Guard refuses. A process that is forked meanwhile may be missed.
-func (g *Group) Signal(sig syscall.Signal, except ...int) error {
-	hs, err := g.openCounted()
-	if err != nil {
-		return err
-	}
-	defer hs.close()
-	pids, err := hs.guard()
-	if err != nil {
-		return err
-	}
-	return hs.signal(slices.DeleteFunc(pids, func(pid int) bool { return slices.Contains(except, pid) }), sig)
-}
-
-// pinBatch bounds the descriptors that signalling holds at once.
-const pinBatch = 256
-
-// signal sends sig to those of pids that are members. A listed process may end
-// and leave its PID to a stranger, so each is pinned first, and signalled only
-// if its PID is listed again after that.
-func (hs handles) signal(pids []int, sig syscall.Signal) error {
-	var refused error
-	for len(pids) > 0 {
-		pinned := make([]Process, 0, min(len(pids), pinBatch))
-		for _, pid := range pids[:cap(pinned)] {
-			p, err := hs[0].Hierarchy.FS.Pin(pid)
-			if errors.Is(err, syscall.EMFILE) && len(pinned) > 1 {
-				// Give one descriptor back, for the listing.
-				if last := pinned[len(pinned)-1]; last != nil {
-					last.Close()
-				}
-				pinned = pinned[:len(pinned)-1]
-				break
-			}
-			if err != nil && !errors.Is(err, syscall.ESRCH) {
-				refused = fmt.Errorf("open process %d: %w", pid, err)
-			}
-			pinned = append(pinned, p)
-		}
-		members, listErr := hs.procs()
-		for i, p := range pinned {
-			if p == nil {
-				continue
-			}
-			if _, member := slices.BinarySearch(members, pids[i]); member {
-				if err := p.Signal(sig); err != nil && !errors.Is(err, syscall.ESRCH) {
-					refused = fmt.Errorf("signal process %d: %w", pids[i], err)
-				}
-			}
-			p.Close()
-		}
-		if listErr != nil {
-			return ignoreGone(listErr)
-		}
-		pids = pids[len(pinned):]
-	}
-	return refused
-}
-
 const (
 	// killPatience is how long a first SIGKILL gets before stronger means are used.
 	killPatience = 20 * time.Millisecond
@@ -125,6 +65,7 @@ func (g *Group) Kill(ctx context.Context) error {
 }
 
 func (hs handles) kill(ctx context.Context) error {
+	var before []int
 	for patience := killPatience; ; patience = min(2*patience, maxKillPatience) {
 		pids, err := hs.guard()
 		if err != nil {
@@ -137,18 +78,15 @@ func (hs handles) kill(ctx context.Context) error {
 		}
 		if patience == killPatience {
 			err = hs.killQuickly(pids)
-		} else {
+		} else if !dwindled(before, pids) {
 			err = hs.killThoroughly(ctx, patience)
 		}
-		if ignoreGone(err) != nil {
+		if before = pids; ignoreGone(err) != nil {
 			return err
 		}
 
-		round, cancel := context.WithTimeout(ctx, patience)
-		err = Poll(round, hs.empty)
-		cancel()
-		switch {
-		case err == nil || !errors.Is(err, round.Err()):
+		switch empty, err := PollFor(ctx, patience, hs.empty); {
+		case empty || err != nil && !errors.Is(err, ctx.Err()):
 			return err
 		case ctx.Err() != nil:
 			// Leave nothing running, though there is no time left to see it end.
@@ -157,6 +95,12 @@ func (hs handles) kill(ctx context.Context) error {
 			return hs.survivors(nil)
 		}
 	}
+}
+
+// dwindled reports whether some processes have gone and none has come, as when
+// many are dying. Both lists are sorted.
+func dwindled(before, now []int) bool {
+	return len(now) < len(before) && includes(before, now)
 }
 
 // killByKernel uses cgroup.kill, and reports whether that reached every node.
@@ -194,9 +138,7 @@ func (hs handles) killThoroughly(ctx context.Context, patience time.Duration) er
 		return err
 	}
 	if f := hs.freezer(); f != nil && !byKernel && f.setFrozen(true) == nil {
-		brief, cancel := context.WithTimeout(ctx, patience)
-		_ = Poll(brief, f.frozen) // a partial freeze still slows the forks down
-		cancel()
+		_, _ = PollFor(ctx, patience, f.frozen) // a partial freeze still slows the forks down
 	}
 	pids, err := hs.guard()
 	if err == nil {

@@ -139,10 +139,7 @@ func (g *Group) WaitEmpty(ctx context.Context) error {
 	if nodes := g.Nodes(); len(nodes) != 1 || !nodes[0].V2() {
 		return Poll(ctx, empty) // v1 announces nothing
 	}
-	brief, cancel := context.WithTimeout(ctx, pollFirst)
-	err := Poll(brief, empty)
-	cancel()
-	if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+	if ok, err := PollFor(ctx, pollFirst, empty); ok || err != nil {
 		return err
 	}
 

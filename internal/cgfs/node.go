@@ -1,7 +1,6 @@
 package cgfs
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 )
 
 // Node is one cgroup in one hierarchy.
@@ -79,30 +77,26 @@ func vanished(err error) bool {
 // removed, and an error matching fs.ErrNotExist for a file that it does not have.
 type Handle struct {
 	Node
-	Raw Dir
+	Raw  Dir
+	lent bool // Raw belongs to a Hold
 }
 
 // Close releases the handle, and its lock if it has one.
-func (h *Handle) Close() { h.Raw.Close() }
+func (h *Handle) Close() {
+	if !h.lent {
+		h.Raw.Close()
+	}
+}
 
 // Explain turns a failure of Raw into ErrGone or an error that names the file.
 func (h *Handle) Explain(op, file string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case vanished(err) && !h.Raw.Alive(),
-		errors.Is(err, syscall.ENODEV) && (op == "read" || op == "open") && h.Dying():
+	case vanished(err) && !h.Raw.Alive():
 		return ErrGone
 	}
 	return &fs.PathError{Op: op, Path: path.Join(h.Dir(), file), Err: err}
-}
-
-// Dying reports whether a file has vanished because the cgroup is being removed, and not
-// because a controller was disabled. Not every kernel lets Alive wait for the removal.
-func (h *Handle) Dying() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	return Poll(ctx, func() (bool, error) { return !h.Raw.Alive(), nil }) == nil
 }
 
 // ReadInto reads a control file into buf, which it may grow.

@@ -2,6 +2,7 @@ package cgfs
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 )
@@ -21,18 +22,27 @@ var nappers atomic.Int32
 // once. Each pause is an eighth of the time waited so far, so a change is noticed
 // with little delay in proportion, and a long wait costs little.
 func Poll(ctx context.Context, done func() (bool, error)) error {
+	_, err := PollFor(ctx, math.MaxInt64, done)
+	return err
+}
+
+// PollFor is Poll, but gives up after limit, and then returns false and no error.
+// Unlike a deadline on ctx, that costs a short wait no timer.
+func PollFor(ctx context.Context, limit time.Duration, done func() (bool, error)) (bool, error) {
 	start := time.Now()
 	var waited time.Duration
 	for {
 		if ok, err := done(); ok || err != nil {
-			return err
+			return err == nil, err
 		}
 		if err := ctx.Err(); err != nil {
-			return err
+			return false, err
 		}
 		before := waited
-		waited = time.Since(start)
-		pause := min(minPause+waited/8, maxPause)
+		if waited = time.Since(start); waited >= limit {
+			return false, nil
+		}
+		pause := min(minPause+waited/8, maxPause, limit-waited)
 		// The clock stands still in a testing/synctest bubble unless a timer is used.
 		if before < waited && waited < napFor && tryNap(pause) {
 			continue

@@ -86,11 +86,7 @@ func (h *Handle) rmdirTree() error {
 	}
 	// rmdir goes by name. The lock keeps a second remover from freeing the name
 	// for reuse between our look at it and our rmdir.
-	if locked, err := h.Raw.TryLock(); err == nil && !locked {
-		ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
-		_ = h.Lock(ctx)
-		cancel()
-	}
+	_, _ = PollFor(context.Background(), lockPatience, h.Raw.TryLock)
 	dir, err := h.Hierarchy.FS.OpenDir(path.Dir(h.Dir()))
 	if err != nil {
 		return h.Explain("rmdir", "", err)

@@ -127,7 +127,7 @@ func Shell(t testing.TB, g *cgroupslib.Group, script string, args ...string) *ex
 	cmd.Stderr = os.Stderr
 	must.NoError(t, cmd.Start())
 	t.Cleanup(func() {
-		_ = (*cgfs.Group)(g).ThawTree(t.Context())
+		_ = (*cgfs.Group)(g).ThawTree()
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
