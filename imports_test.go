@@ -20,7 +20,7 @@ var arrows = map[string][]string{
 // light has the only foreign packages that a core package may depend on.
 var light = []string{
 	"golang.org/x/sys/unix", "github.com/moby/sys/mountinfo",
-	"github.com/hashicorp/go-multierror", "github.com/hashicorp/errwrap", "github.com/vishvananda/netlink/nl", "github.com/vishvananda/netns",
+	"github.com/hashicorp/go-multierror", "github.com/hashicorp/errwrap",
 }
 
 // list returns, for each of our packages, the packages in one of its fields.
@@ -49,7 +49,7 @@ func TestImportArrows(t *testing.T) {
 				dep, _, _ = strings.Cut(dep, "/internal/")
 				must.SliceContains(t, light, dep, why)
 			default:
-				must.NotEq(t, "testing", dep, why)
+				must.SliceNotContains(t, []string{"testing", "net"}, dep, why)
 			}
 		}
 	}

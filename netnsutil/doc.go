@@ -5,9 +5,9 @@
 // CNI plugins find them. It records each before it has a name, so that
 // [Store.Reconcile] can tell a leak of its own from someone else's namespace.
 // Deleting one frees its links at once: the same VLAN or veth name can be used
-// again straight away. [Do], [Dial], [Listen], [Open] and [Procs] take the path
-// of any network namespace, whoever made it. Package netnstest lets a driver's
-// tests do all this without root.
+// again straight away. [Do], [Open] and [Procs] take the path of any network
+// namespace, whoever made it. Package netnsdial dials and listens inside one,
+// and package netnstest lets a driver's tests do all this without root.
 //
 // # Privilege and kernel
 //

@@ -1,12 +1,7 @@
 package netnsutil
 
 import (
-	"context"
-	"errors"
-	"net"
 	"os"
-	"sync"
-	"syscall"
 
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
@@ -44,46 +39,4 @@ func Open(path string) (*os.File, error) {
 func Procs(path string) ([]int, error) {
 	pids, err := nsys.Procs(path)
 	return pids, opError("list processes in", path, err)
-}
-
-// Dial is [net.Dialer.DialContext] from inside the network namespace at path.
-// Any goroutine may use the connection. A host name is looked up outside, by the
-// caller's resolver. Give an IPv6 zone as a number: package net keeps one table
-// of interface names for the whole process.
-func Dial(ctx context.Context, path, network, address string) (conn net.Conn, err error) {
-	// Racing IPv4 against IPv6 would dial from other goroutines, outside.
-	dialer := net.Dialer{FallbackDelay: -1}
-	err = withNet(ctx, path, func() (err error) {
-		conn, err = dialer.DialContext(ctx, network, address)
-		return err
-	})
-	return conn, opError("dial in", path, err)
-}
-
-// Listen is [net.ListenConfig.Listen] inside the network namespace at path.
-// Any goroutine may use the listener. Names are treated as by [Dial].
-func Listen(ctx context.Context, path, network, address string) (l net.Listener, err error) {
-	err = withNet(ctx, path, func() (err error) {
-		l, err = new(net.ListenConfig).Listen(ctx, network, address)
-		return err
-	})
-	return l, opError("listen in", path, err)
-}
-
-var probeIP sync.Once
-
-func withNet(ctx context.Context, path string, f func() error) (result error) {
-	if err := checkContext(ctx); err != nil {
-		return err
-	}
-	// Package net finds out once per process whether IPv6 works. Make it do so
-	// outside, with a listener that is abandoned before it is bound.
-	probeIP.Do(func() {
-		abandon := func(_, _ string, _ syscall.RawConn) error { return errors.ErrUnsupported }
-		_, _ = (&net.ListenConfig{Control: abandon}).Listen(context.Background(), "tcp", ":0")
-	})
-	if err := nsys.Do(path, func() { result = f() }); err != nil {
-		return withHint(err)
-	}
-	return result
 }

@@ -3,9 +3,7 @@ package netnsutil_test
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -92,37 +90,11 @@ func TestPathThatIsNoNamespace(t *testing.T) {
 		do := netnsutil.Do(path, func() error { return nil })
 		_, open := netnsutil.Open(path)
 		_, procs := netnsutil.Procs(path)
-		_, listen := netnsutil.Listen(t.Context(), path, "tcp", "127.0.0.1:0")
-		for _, err := range []error{do, open, procs, listen} {
+		for _, err := range []error{do, open, procs} {
 			must.ErrorIs(t, err, expect)
 			must.ErrorContains(t, err, path)
 		}
 	}
-}
-
-func TestDialAndListen(t *testing.T) {
-	t.Parallel()
-	s, ctx := newKernel(t).Store("driver"), testenv.Context(t)
-	a, b := create(t, s, "a"), create(t, s, "b")
-	l, err := netnsutil.Listen(ctx, a, "tcp", "127.0.0.1:80")
-	must.NoError(t, err)
-	defer l.Close()
-
-	conn, err := netnsutil.Dial(ctx, a, "tcp", "127.0.0.1:80")
-	must.NoError(t, err)
-	defer conn.Close()
-	server, err := l.Accept()
-	must.NoError(t, err)
-	_, err = io.WriteString(server, "healthy")
-	must.NoError(t, errors.Join(err, server.Close()))
-	reply, err := io.ReadAll(conn)
-	must.NoError(t, err)
-	must.Eq(t, "healthy", string(reply))
-
-	_, err = netnsutil.Dial(ctx, b, "tcp", "127.0.0.1:80")
-	must.ErrorIs(t, err, unix.ECONNREFUSED)
-	_, err = net.Dial("tcp", "127.0.0.1:80")
-	must.ErrorIs(t, err, unix.ECONNREFUSED)
 }
 
 func TestProcsAndWhoMayBeKilled(t *testing.T) {

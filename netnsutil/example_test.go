@@ -7,9 +7,7 @@ import (
 	"io/fs"
 	"log"
 	"net"
-	"net/http"
 	"regexp"
-	"time"
 
 	"github.com/corral/corral/netnsutil"
 )
@@ -64,19 +62,4 @@ func ExampleStore_Reconcile() {
 			return nil
 		}))
 	fmt.Println("removed", report.Removed, "in use", report.InUse, "error", err)
-}
-
-// Check the health of a task that listens only on its own loopback.
-func ExampleDial() {
-	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			return netnsutil.Dial(ctx, "/run/netns/task-1", network, address)
-		},
-	}}
-	response, err := client.Get("http://127.0.0.1:8080/health")
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer response.Body.Close()
-	fmt.Println(response.Status)
 }

@@ -69,9 +69,7 @@ func TestBadArguments(t *testing.T) {
 	must.ErrorIs(t, netnsutil.Do("/proc/self/ns/net", nil), fs.ErrInvalid)
 
 	var none context.Context
-	_, dial := netnsutil.Dial(none, "/proc/self/ns/net", "tcp", "127.0.0.1:1")
-	_, listen := netnsutil.Listen(none, "/proc/self/ns/net", "tcp", "127.0.0.1:0")
-	for _, err := range append(everyOperation(none, s, "a"), dial, listen) {
+	for _, err := range everyOperation(none, s, "a") {
 		must.ErrorIs(t, err, fs.ErrInvalid)
 	}
 	ended, cancel := context.WithCancel(ctx)

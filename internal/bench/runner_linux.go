@@ -52,7 +52,8 @@ func (r *runner) build(ctx context.Context, list []row) error {
 	err := build(".", "bin", ".", "./cmd/helper", "./cmd/join")
 	if err == nil && has("size") {
 		err = errors.Join(build(".", "size", "./cmd/size/..."),
-			build(".", "size/stripped", "-ldflags=-s -w", "./cmd/size/base", "./cmd/size/all"))
+			build(".", "size/stripped", "-ldflags=-s -w", "./cmd/size/base", "./cmd/size/all"),
+			build(".", "size/netnsdial", "-tags=netnsdial", "./cmd/size/base", "./cmd/size/all"))
 	}
 	if err == nil && has("supervisor") {
 		err = build("../..", "bin", "./examples/driver")

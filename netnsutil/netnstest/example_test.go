@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/netnsdial"
 	"github.com/corral/corral/netnsutil/netnstest"
 )
 
@@ -43,7 +44,7 @@ func ExampleSandbox() {
 			if err != nil {
 				t.Fatal(err)
 			}
-			listener, err := netnsutil.Listen(t.Context(), path, "tcp", "127.0.0.1:80")
+			listener, err := netnsdial.Listen(t.Context(), path, "tcp", "127.0.0.1:80")
 			if err != nil {
 				t.Fatal(err)
 			}

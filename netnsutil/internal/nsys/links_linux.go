@@ -6,12 +6,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
-
-// Each request opens its socket in the calling thread's namespace. Package nl
-// is used directly because it adds half as much to a binary as package netlink.
 
 const loopbackIndex = 1
 
@@ -77,7 +73,7 @@ func freeLinks(ctx context.Context, home int, physical func(link) bool) error {
 }
 
 func (l link) delete(ctx context.Context) error {
-	err := l.request(ctx, unix.RTM_DELLINK)
+	err := l.request(ctx, unix.RTM_DELLINK, nil)
 	// ENODEV: it went with its peer or parent. EOPNOTSUPP: it is part of the namespace.
 	if isAny(err, unix.ENODEV, unix.EOPNOTSUPP) {
 		return nil
@@ -89,9 +85,8 @@ func (l link) delete(ctx context.Context) error {
 // the kernel would have chosen.
 func (l link) handBack(ctx context.Context, home int) (err error) {
 	for _, name := range []string{l.name, fmt.Sprintf("dev%d", l.index), "dev%d"} {
-		err = l.request(ctx, unix.RTM_SETLINK,
-			nl.NewRtAttr(unix.IFLA_NET_NS_FD, nl.Uint32Attr(uint32(home))),
-			nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
+		attrs := appendAttr(nil, unix.IFLA_NET_NS_FD, native.AppendUint32(nil, uint32(home)))
+		err = l.request(ctx, unix.RTM_SETLINK, appendAttr(attrs, unix.IFLA_IFNAME, []byte(name+"\x00")))
 		if !errors.Is(err, unix.EEXIST) {
 			break
 		}
@@ -104,28 +99,17 @@ func (l link) handBack(ctx context.Context, home int) (err error) {
 	return err
 }
 
-func (l link) request(ctx context.Context, op int, attrs ...*nl.RtAttr) error {
+func (l link) request(ctx context.Context, op uint16, attrs []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	msg := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	msg.Index = l.index
-	req := nl.NewNetlinkRequest(op, unix.NLM_F_ACK)
-	req.AddData(msg)
-	for _, attr := range attrs {
-		req.AddData(attr)
-	}
-	_, err := req.Execute(unix.NETLINK_ROUTE, 0)
+	_, err := request(op, unix.NLM_F_ACK, append(linkMessage(l.index, 0), attrs...))
 	return err
 }
 
 // LoopbackUp brings up loopback in the calling thread's namespace.
 func LoopbackUp() error {
-	msg := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	msg.Index, msg.Flags, msg.Change = loopbackIndex, unix.IFF_UP, unix.IFF_UP
-	req := nl.NewNetlinkRequest(unix.RTM_SETLINK, unix.NLM_F_ACK)
-	req.AddData(msg)
-	if _, err := req.Execute(unix.NETLINK_ROUTE, 0); err != nil {
+	if _, err := request(unix.RTM_SETLINK, unix.NLM_F_ACK, linkMessage(loopbackIndex, unix.IFF_UP)); err != nil {
 		return fmt.Errorf("set loopback up: %w", err)
 	}
 	return nil
@@ -134,10 +118,8 @@ func LoopbackUp() error {
 // listLinks returns every link but loopback.
 func listLinks(ctx context.Context) ([]link, error) {
 	for ctx.Err() == nil {
-		req := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
-		req.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
-		msgs, err := req.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
-		if errors.Is(err, nl.ErrDumpInterrupted) {
+		msgs, err := request(unix.RTM_GETLINK, unix.NLM_F_DUMP, linkMessage(0, 0))
+		if errors.Is(err, errDumpTorn) {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -159,28 +141,13 @@ func listLinks(ctx context.Context) ([]link, error) {
 
 func parseLink(msg []byte) (link, error) {
 	if len(msg) < unix.SizeofIfInfomsg {
-		return link{}, errors.New("short netlink message")
+		return link{}, errMalformed
 	}
-	l := link{index: nl.DeserializeIfInfomsg(msg).Index}
-	attrs, err := nl.ParseRouteAttr(msg[unix.SizeofIfInfomsg:])
+	index, attrs := int32(native.Uint32(msg[4:])), msg[unix.SizeofIfInfomsg:]
+	name, err := findAttr(attrs, unix.IFLA_IFNAME)
 	if err != nil {
 		return link{}, err
 	}
-	for _, attr := range attrs {
-		switch attr.Attr.Type & nl.NLA_TYPE_MASK {
-		case unix.IFLA_IFNAME:
-			l.name = unix.ByteSliceToString(attr.Value)
-		case unix.IFLA_LINKINFO:
-			infos, err := nl.ParseRouteAttr(attr.Value)
-			if err != nil {
-				return link{}, err
-			}
-			for _, info := range infos {
-				if info.Attr.Type == unix.IFLA_INFO_KIND {
-					l.kind = unix.ByteSliceToString(info.Value)
-				}
-			}
-		}
-	}
-	return l, nil
+	kind, err := findAttr(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND)
+	return link{index, unix.ByteSliceToString(name), unix.ByteSliceToString(kind)}, err
 }

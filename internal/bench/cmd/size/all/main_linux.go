@@ -22,7 +22,7 @@ func main() {
 		(*cgroupslib.Group).Kill, (*cgroupslib.Group).Remove, (*cgroupslib.Group).Reconcile, (*cgroupslib.Group).Stream,
 		cpuset.Parse, cpuset.HostTopology, (*cpuset.Topology).Pick, cpuset.OpenPartition, (*cpuset.Partition).Share,
 		(*cpuset.Partition).Reserve, (*cpuset.Partition).Release, (*cpuset.Partition).Reconcile, cpuset.Mirror,
-		netnsutil.Do, netnsutil.Dial, netnsutil.NewStore, (*netnsutil.Store).Create, (*netnsutil.Store).Delete, (*netnsutil.Store).Reconcile,
+		netnsutil.Do, netnsutil.NewStore, (*netnsutil.Store).Create, (*netnsutil.Store).Delete, (*netnsutil.Store).Reconcile,
 		oomscore.Set, oomscore.Kills, oomscore.Watch,
 		procs.Start, procs.Attach, procs.Recover, procs.List, procs.Destroy, procs.KillTree, (*procs.Task).Wait,
 		(*procs.Task).Stop, (*procs.Task).Signal, (*procs.Task).Exec, (*procs.Task).Processes, (*procs.Task).Close,

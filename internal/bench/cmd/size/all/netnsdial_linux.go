@@ -1,0 +1,11 @@
+//go:build netnsdial
+
+package main
+
+import (
+	"fmt"
+
+	"github.com/corral/corral/netnsutil/netnsdial"
+)
+
+func init() { fmt.Println([]any{netnsdial.Dial, netnsdial.Listen}...) }
