@@ -3,6 +3,7 @@ package cpuset
 import (
 	"math/bits"
 	"slices"
+	"sort"
 )
 
 // An amount counts free CPUs in three ways.
@@ -47,8 +48,9 @@ func chooseNodes(supply []amount, need amount, distance [][]int) []bool {
 		if need[kind] == 0 {
 			continue
 		}
-		s.richest[kind] = slices.Clone(s.usable)
-		slices.SortFunc(s.richest[kind], func(a, b int) int { return supply[b][kind] - supply[a][kind] })
+		nodes := slices.Clone(s.usable)
+		sort.Slice(nodes, func(i, j int) bool { return supply[nodes[i]][kind] > supply[nodes[j]][kind] })
+		s.richest[kind] = nodes
 		count := 0
 		for sum := 0; sum < need[kind]; count++ {
 			sum += supply[s.richest[kind][count]][kind]

@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -269,7 +270,8 @@ func slowest(cpus Set, speed map[int]int64) Set {
 	if len(speed) != cpus.Len() {
 		return Set{}
 	}
-	levels := slices.Sorted(maps.Values(speed))
+	levels := slices.Collect(maps.Values(speed))
+	sort.Slice(levels, func(i, j int) bool { return levels[i] < levels[j] })
 	for i := 1; i < len(levels); i++ {
 		if levels[i]*5 < levels[i-1]*6 {
 			continue

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/corral/corral/cgroupslib"
@@ -134,6 +135,6 @@ func (p *Partition) tasks() ([]task, error) {
 			tasks = append(tasks, task{name, dir, g})
 		}
 	}
-	slices.SortFunc(tasks, func(a, b task) int { return strings.Compare(a.name, b.name) })
+	sort.Slice(tasks, func(i, j int) bool { return tasks[i].name < tasks[j].name })
 	return tasks, nil
 }

@@ -1,11 +1,11 @@
 package procs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
+	"sort"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -276,7 +276,7 @@ func (t *Task) processes() ([]ProcessInfo, error) {
 			list[i].Process = publicID(main)
 		}
 	}
-	slices.SortFunc(list, func(a, b ProcessInfo) int { return cmp.Compare(a.PID, b.PID) })
+	sort.Slice(list, func(i, j int) bool { return list[i].PID < list[j].PID })
 	return list, nil
 }
 

@@ -52,7 +52,7 @@ func (c conn) send(body any, errno syscall.Errno, fds []int) error {
 	if pollErr := raw.Write(func(fd uintptr) bool {
 		for len(data) > 0 {
 			var n int
-			n, err = unix.SendmsgN(int(fd), data, rights, nil, unix.MSG_NOSIGNAL)
+			n, err = syscall.SendmsgN(int(fd), data, rights, nil, unix.MSG_NOSIGNAL)
 			if err == nil {
 				data, rights = data[n:], nil
 			} else if !errors.Is(err, unix.EINTR) {
@@ -89,7 +89,8 @@ func (c conn) sendOrder(o *order) error {
 // readOrder is for the helper's end, which blocks.
 func (c conn) readOrder() (*order, error) {
 	header, oob := make([]byte, headerSize), make([]byte, unix.CmsgSpace(4*maxFiles))
-	n, oobn, _, _, err := unix.Recvmsg(socketFD, header, oob, unix.MSG_CMSG_CLOEXEC|unix.MSG_WAITALL)
+	// Package unix's Recvmsg and SendmsgN would link every kind of socket address.
+	n, oobn, _, _, err := syscall.Recvmsg(socketFD, header, oob, unix.MSG_CMSG_CLOEXEC|unix.MSG_WAITALL)
 	if err != nil {
 		return nil, os.NewSyscallError("recvmsg", err)
 	}

@@ -36,6 +36,8 @@ const (
 )
 
 // Fail returns err as a failure of step, unless it is nil or has a step already.
+//
+//go:noinline // a copy at each call adds kilobytes to a binary
 func Fail(step string, err error) error {
 	if _, named := err.(*StepError); named || err == nil { //nolint:errorlint // only the outermost counts
 		return err

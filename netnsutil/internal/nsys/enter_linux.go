@@ -109,6 +109,7 @@ func awaitThread(tid int) {
 
 func closeFD(fd int) { _ = unix.Close(fd) }
 
+//go:noinline // a copy at each call adds kilobytes to a binary
 func pathError(op, path string, err error) error {
 	if err == nil {
 		return nil

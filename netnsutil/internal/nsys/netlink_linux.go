@@ -90,8 +90,8 @@ func request(op, flags uint16, msg []byte) ([][]byte, error) {
 func receive(fd int) ([]byte, error) {
 	packet := make([]byte, 64<<10) // twice what the kernel puts in one
 	for {
-		n, from, err := unix.Recvfrom(fd, packet, unix.MSG_TRUNC)
-		switch sender, _ := from.(*unix.SockaddrNetlink); {
+		n, from, err := syscall.Recvfrom(fd, packet, unix.MSG_TRUNC)
+		switch sender, _ := from.(*syscall.SockaddrNetlink); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return nil, os.NewSyscallError("recvfrom", err)
