@@ -3,34 +3,27 @@ package cgroupslib
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
 )
 
-const defaultGrace = time.Minute
-
 // A ReconcileOption changes how [Group.Reconcile] works.
 type ReconcileOption func(*reconcileConfig)
 
-type reconcileConfig struct {
-	dryRun, kill bool
-	grace        time.Duration
-}
+type reconcileConfig cgfs.Policy
 
 // DryRun makes Reconcile report what it would do, and change nothing.
-func DryRun() ReconcileOption { return func(c *reconcileConfig) { c.dryRun = true } }
+func DryRun() ReconcileOption { return func(c *reconcileConfig) { c.DryRun = true } }
 
 // KillInUse makes Reconcile kill the processes in unwanted children and remove those too.
-func KillInUse() ReconcileOption { return func(c *reconcileConfig) { c.kill = true } }
+func KillInUse() ReconcileOption { return func(c *reconcileConfig) { c.Kill = true } }
 
 // WithGrace sets the age below which a child is kept, since its maker may not have
 // recorded it as wanted yet. The default is a minute.
-func WithGrace(d time.Duration) ReconcileOption { return func(c *reconcileConfig) { c.grace = d } }
+func WithGrace(d time.Duration) ReconcileOption { return func(c *reconcileConfig) { c.Grace = d } }
 
 // Report is what a reconcile did, by the children's names. Each list is sorted.
 type Report struct {
@@ -52,94 +45,47 @@ type Report struct {
 // cpuset partition; or anything at all if wanted fails. One failure does not stop
 // the rest, and the error has them all.
 func (g *Group) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...ReconcileOption) (Report, error) {
-	report, err := reconcile(ctx, g.seam(), wanted, apply(reconcileConfig{grace: defaultGrace}, opts))
-	return report, g.seam().Wrap("reconcile", err)
+	c := apply(reconcileConfig{Grace: cgfs.DefaultGrace}, opts)
+	report, err := cgfs.Pass{
+		Policy:          cgfs.Policy(c),
+		SpareStructural: true,
+		List:            g.candidates,
+		Remove: func(child cgfs.Candidate) error {
+			if c.Kill {
+				return child.Group.Remove(ctx)
+			}
+			return child.Group.RemoveIfEmpty()
+		},
+		Finish: g.missing,
+	}.Run(ctx, wanted)
+	return Report(report), g.seam().Wrap("reconcile", err)
 }
 
-func reconcile(ctx context.Context, g *cgfs.Group, wanted func(context.Context) ([]string, error), c reconcileConfig) (Report, error) {
-	if wanted == nil || c.grace < 0 {
-		return Report{}, cgfs.Invalidf("want a function for the wanted names, and a grace period of at least 0")
-	}
-	// The children are pinned before asking, so that the answer is newer than any
-	// cgroup that is removed on the strength of it.
-	names, err := g.Children()
+func (g *Group) candidates() (children []cgfs.Candidate, err error) {
+	names, err := g.seam().Children()
 	if err != nil {
-		return Report{}, err
+		return nil, err
 	} else if !g.Owned() {
-		return Report{}, ErrBorrowed
+		return nil, ErrBorrowed
 	}
-	children := map[string]*cgfs.Group{}
-	report := Report{Failed: map[string]error{}}
 	for _, name := range names {
-		if children[name], err = g.Child(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			report.Failed[name] = err
+		if child, err := g.seam().Child(name); !errors.Is(err, fs.ErrNotExist) {
+			children = append(children, cgfs.Candidate{Name: name, Group: child, Err: err})
 		}
 	}
-	keep, err := wanted(ctx)
-	if err != nil {
-		return Report{}, fmt.Errorf("get the wanted names: %w", err)
-	}
-	keep = slices.Compact(slices.Sorted(slices.Values(keep)))
-
-	var errs []error
-	for _, name := range names {
-		if err := ctx.Err(); err != nil {
-			return report, cgfs.Join(append(errs, err)...)
-		}
-		list, err := &report.Kept, report.Failed[name]
-		if _, isWanted := slices.BinarySearch(keep, name); children[name] == nil {
-			list = nil
-		} else if !isWanted {
-			list, err = c.settle(ctx, children[name], &report)
-		}
-		if err != nil && !errors.Is(err, ErrGone) {
-			report.Failed[name] = err
-			errs = append(errs, fmt.Errorf("%s: %w", name, err))
-		} else if list != nil {
-			*list = append(*list, name)
-		}
-	}
-	now, err := g.Children()
-	for _, name := range keep {
-		if _, there := slices.BinarySearch(now, name); !there && err == nil {
-			report.Missing = append(report.Missing, name)
-		}
-	}
-	return report, cgfs.Join(append(errs, err)...)
+	return children, nil
 }
 
-// settle deals with an unwanted child, and returns the list that it belongs in.
-func (c reconcileConfig) settle(ctx context.Context, child *cgfs.Group, report *Report) (*[]string, error) {
-	var young, busy, structural bool
-	primary, err := child.Primary()
-	if err == nil {
-		err = primary.Do(func(h *cgfs.Handle) error {
-			young = c.grace > 0 && time.Since(h.Raw.Info().Changed) < c.grace
-			free, err := h.Raw.TryLock()
-			busy = err == nil && !free
-			mark, err := h.Attr(cgfs.AttrStructural)
-			structural = mark != ""
-			return err
-		})
-	}
-	if err != nil || structural {
+// missing returns those of the names that no child has.
+func (g *Group) missing(names []string) (missing []string, err error) {
+	children, err := g.seam().Children()
+	if err != nil {
 		return nil, err
 	}
-	populated, err := child.Populated()
-	switch {
-	case err != nil:
-		return nil, err
-	case young, busy && !populated: // a task could hold the lock itself
-		return &report.Kept, nil
-	case populated && !c.kill:
-		return &report.InUse, nil
-	case c.dryRun:
-		return &report.Removed, child.Guard()
-	case c.kill:
-		return &report.Removed, child.Remove(ctx)
+	for _, name := range names {
+		if _, there := slices.BinarySearch(children, name); !there {
+			missing = append(missing, name)
+		}
 	}
-	if err := child.RemoveIfEmpty(); !errors.Is(err, syscall.EBUSY) {
-		return &report.Removed, err
-	}
-	return &report.InUse, nil
+	return missing, nil
 }
