@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 )
 
 // Retry calls f until it returns nil, waiting between calls as p says. It
 // stops without waiting when f returns a [Permanent] error, when MaxAttempts
 // calls have failed, or when ctx ends. If ctx has ended already, it does not
-// call f.
+// call f. Bad input matches [fs.ErrInvalid].
 //
 // With [errors.Is] and [errors.As], the result matches the last failure and,
 // if ctx has ended, the context's error and cause as well. A permanent error
@@ -18,11 +19,11 @@ import (
 func (p Policy) Retry(ctx context.Context, f func(context.Context) error) error {
 	switch {
 	case ctx == nil:
-		return errors.New("retry: nil context")
+		return fmt.Errorf("retry: nil context: %w", fs.ErrInvalid)
 	case f == nil:
-		return errors.New("retry: nil function")
+		return fmt.Errorf("retry: nil function: %w", fs.ErrInvalid)
 	case p.MaxAttempts < 0:
-		return fmt.Errorf("retry: MaxAttempts is negative: %d", p.MaxAttempts)
+		return fmt.Errorf("retry: MaxAttempts is negative, %d: %w", p.MaxAttempts, fs.ErrInvalid)
 	case ctx.Err() != nil:
 		return fmt.Errorf("retry: %w before the first attempt", ended(ctx))
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 // Affinity returns the online CPUs on which the main thread of a process may
-// run. A pid of 0 means the calling process.
+// run. A pid of 0 means the calling process. Here and in [SetAffinity], the error
+// matches [syscall.ESRCH] if there is no such process.
 func Affinity(pid int) (Set, error) {
 	var cpus Set
 	err := withPID("get", pid, func(pid int) (err error) {

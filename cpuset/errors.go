@@ -25,6 +25,7 @@ type ReservedError struct {
 	CPUs   Set // those that Holder has, of the ones asked for
 }
 
+// Error names the CPUs and their holder.
 func (e *ReservedError) Error() string {
 	if e == nil {
 		return ErrReserved.Error()

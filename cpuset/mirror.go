@@ -36,7 +36,7 @@ const (
 // On v1 the kernel refuses to take from a cpuset the CPUs that its children have.
 func Mirror(ctx context.Context, from, to *cgroupslib.Group) (done <-chan error, err error) {
 	m := &mirror{from: (*cgfs.Group)(from), to: (*cgfs.Group)(to), wake: cgfs.NewWaker()}
-	if err := cgfs.Join(ctx.Err(), m.check()); err != nil {
+	if err := cgfs.Join(cgfs.CheckContext(ctx), m.check()); err != nil {
 		return nil, m.wrap(err)
 	}
 	m.watch()

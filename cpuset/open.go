@@ -69,8 +69,9 @@ const (
 // begun to remove, is removed unless it holds processes.
 //
 // The parent is usually from Host.Claim, and removing it removes the partition. It
-// may be borrowed, unless another manager's pools are in use there. On v2 it must
-// hold no processes, and is made to pass on every controller that it has.
+// may be borrowed, unless another manager's pools are in use there, which gives
+// cgroupslib.ErrBorrowed. On v2 it must hold no processes, and is made to pass on
+// every controller that it has.
 //
 // The error matches cgroupslib.ErrUnavailable if parent is nil, has no cpuset
 // controller, or may not be written. A driver can then carry on with plain groups.
@@ -84,7 +85,7 @@ func OpenPartition(ctx context.Context, parent *cgroupslib.Group, opts ...Option
 }
 
 func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error) {
-	if err := ctx.Err(); err != nil {
+	if err := cgfs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	top, err := openCpuset(parent)

@@ -114,7 +114,7 @@ func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free
 // admit calls f under the lock if a new task can have this name and these limits.
 func (p *Partition) admit(ctx context.Context, op, name string, limits cgroupslib.Limits, f func(s *state, dir string) error) error {
 	return p.doTask(op, name, func(dir string) error {
-		if err := cgfs.Join(limits.Validate(), ctx.Err()); err != nil {
+		if err := cgfs.Join(limits.Validate(), cgfs.CheckContext(ctx)); err != nil {
 			return err
 		}
 		return p.locked(ctx, func(s *state) error {
@@ -197,6 +197,9 @@ func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 // was removed by other means, its CPUs return with the next change to the partition.
 func (p *Partition) Release(ctx context.Context, name string) error {
 	return p.doTask("release", name, func(dir string) error {
+		if err := cgfs.NeedContext(ctx); err != nil {
+			return err
+		}
 		g, err := p.find(dir)
 		if err != nil {
 			return ignore(err, cgfs.ErrGone)

@@ -26,6 +26,9 @@ type state struct {
 // locked calls f with the partition's lock, which is that of the reserve pool.
 // It tries for the lock once even if ctx has ended.
 func (p *Partition) locked(ctx context.Context, f func(*state) error) error {
+	if err := cgfs.NeedContext(ctx); err != nil {
+		return err
+	}
 	// Goroutines queue here, because the lock between processes is polled for.
 	select {
 	case p.turn <- struct{}{}:

@@ -25,7 +25,7 @@ func newWatch(g *cgfs.Group, op string) *watch {
 
 // start calls arm with the memory cgroup open, and undoes it if it fails.
 func (w *watch) start(ctx context.Context, arm func(*cgfs.Handle) error) error {
-	if err := ctx.Err(); err != nil {
+	if err := cgfs.CheckContext(ctx); err != nil {
 		return w.group.Wrap(w.op, err)
 	}
 	h, err := w.group.Open(cgfs.Memory)

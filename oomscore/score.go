@@ -16,7 +16,7 @@ import (
 const minScore, maxScore = -1000, 1000
 
 // Get returns a process's oom_score_adj. The error matches syscall.ESRCH and
-// fs.ErrNotExist if there is no such process.
+// fs.ErrNotExist if there is no such process, and fs.ErrInvalid if pid is not positive.
 func Get(pid int) (int, error) {
 	var score int
 	err := withFile(pid, func(file string) error {

@@ -26,8 +26,8 @@ const (
 	// Unknown covers the whole machine, the limit of a descendant, and several
 	// causes in one event.
 	Unknown       Cause = "unknown"
-	OwnLimit      Cause = "own limit"
-	AncestorLimit Cause = "ancestor's limit"
+	OwnLimit      Cause = "own_limit"
+	AncestorLimit Cause = "ancestor_limit"
 )
 
 // Event is a rise of a group's OOM kill counter, or the failure of a watch.

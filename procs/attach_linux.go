@@ -72,7 +72,7 @@ func checkKillable(id proc.ID) error {
 }
 
 func attach(ctx context.Context, record *taskstate.Task, o attachOptions) (*Task, error) {
-	if err := ctx.Err(); err != nil {
+	if err := cgfs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	if record.Supervisor != nil {
@@ -118,6 +118,9 @@ func lockStateDir(ctx context.Context, path string) (*taskstate.Dir, error) {
 	if path == "" {
 		return nil, invalid("no state directory")
 	}
+	if err := cgfs.NeedContext(ctx); err != nil {
+		return nil, err
+	}
 	return taskstate.Lock(ctx, path, false)
 }
 
@@ -141,6 +144,9 @@ func recoverTask(ctx context.Context, path string, o attachOptions) (*Task, erro
 func list(ctx context.Context, parent string) ([]State, error) {
 	if parent == "" {
 		return nil, invalid("no directory")
+	}
+	if err := cgfs.NeedContext(ctx); err != nil {
+		return nil, err
 	}
 	entries, err := os.ReadDir(parent)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -237,6 +243,9 @@ func (p Process) id() proc.ID {
 }
 
 func killTree(ctx context.Context, p Process) error {
+	if err := cgfs.NeedContext(ctx); err != nil {
+		return err
+	}
 	fd, err := openOther(p.id()) // which, unlike a stat, tells a thread from a process
 	if fd == nil {
 		return err
@@ -247,8 +256,8 @@ func killTree(ctx context.Context, p Process) error {
 	return family.Kill(ctx)
 }
 
-func adopt(ctx context.Context, p Process, g *cgroupslib.Group) (*Task, error) {
-	if err := ctx.Err(); err != nil {
+func adopt(ctx context.Context, p Process, g *cgroupslib.Group, o attachOptions) (*Task, error) {
+	if err := cgfs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	record := &taskstate.Task{Version: taskstate.Version, ID: newID(), Process: p.id()}
@@ -268,7 +277,7 @@ func adopt(ctx context.Context, p Process, g *cgroupslib.Group) (*Task, error) {
 		return nil, os.NewSyscallError("clock_gettime", err)
 	}
 	record.Started = time.Now().Add(record.Process.SinceBoot() - time.Duration(uptime.Nano())).UTC()
-	return attach(ctx, record, attachOptions{})
+	return attach(ctx, record, o)
 }
 
 func adoptCgroup(ctx context.Context, record *taskstate.Task, g *cgfs.Group) error {

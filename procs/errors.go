@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/corral/corral/internal/helper"
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/taskstate"
 )
 
 var (
 	// ErrGone means that a task or process has ended, or that its PID now
-	// belongs to another. It also matches [os.ErrProcessDone].
+	// belongs to another. It also matches [os.ErrProcessDone] and
+	// [syscall.ESRCH]. A cgroup that is gone gives cgroupslib.ErrGone.
 	ErrGone = proc.ErrGone
 
 	// ErrOccupied means that the cgroup holds processes, or that the state
@@ -20,22 +20,23 @@ var (
 	ErrOccupied = errors.New("occupied")
 
 	// ErrBadHandle means that a handle or a state file is empty, damaged, or
-	// from a later version of this package.
+	// from a later version of this package. In the last case the error also
+	// matches [errors.ErrUnsupported].
 	ErrBadHandle = taskstate.ErrFormat
 )
 
 // StepExec is the [StartError.Step] of finding and executing the program. The
 // error matches [fs.ErrNotExist] if it, or its interpreter, is missing.
-const StepExec = helper.StepExec
+const StepExec = "exec"
 
 // StepOOMScore is the [StartError.Step] of setting [Spec.OOMScoreAdj]. The error
 // matches [fs.ErrPermission] if the caller may not set it that low.
-const StepOOMScore = helper.StepScore
+const StepOOMScore = "set OOM score"
 
 // A StartError is every error of [Start] and [Task.Exec] on Linux.
 type StartError struct {
 	Program string
-	Step    string // what failed: StepExec, or a phrase for people
+	Step    string // what failed: StepExec, StepOOMScore, or a phrase for people
 	Err     error  // the cause, and whatever else failed in the rollback
 }
 

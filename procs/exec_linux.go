@@ -33,13 +33,13 @@ func (s *starter) follow(ctx context.Context, t *Task) (*taskstate.Setting, erro
 	if err := t.check(); err != nil {
 		return nil, helper.Fail(stepJoin, err)
 	}
-	if err := s.spec.check(); err != nil {
+	if err := cgfs.Join(cgfs.NeedContext(ctx), s.spec.check()); err != nil {
 		return nil, err
 	}
 	if t.record.Setting == nil {
 		return nil, helper.Fail(stepJoin, fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported))
 	}
-	if err := t.checkRunning(); err != nil {
+	if err := cgfs.Join(t.record.Setting.Understood(), t.checkRunning()); err != nil {
 		return nil, helper.Fail(stepJoin, err)
 	}
 	if t.record.Cgroup != nil && t.cgroup == nil {

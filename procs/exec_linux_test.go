@@ -75,6 +75,27 @@ func TestExecGetsTheEnvironmentThatIsNeverStored(t *testing.T) {
 	})
 }
 
+func TestExecRefusesASettingFromALaterRelease(t *testing.T) {
+	task := start(t, procs.Spec{Argv: sleeper(), Dir: "/"})
+	stored, err := json.Marshal(task.Handle())
+	must.NoError(t, err)
+	var attached *procs.Task
+	for _, added := range []string{`"seccomp":{},`, `"sandbox":{"seccomp":{}},`} {
+		later := strings.Replace(string(stored), `"dir"`, added+`"dir"`, 1)
+		var h procs.Handle
+		must.NoError(t, json.Unmarshal([]byte(later), &h))
+		attached = attach(t, h)
+		_, err = attached.Exec(t.Context(), procs.Command{Argv: []string{"true"}})
+		must.ErrorIs(t, err, procs.ErrBadHandle)
+		must.ErrorIs(t, err, errors.ErrUnsupported)
+		again, err := json.Marshal(attached.Handle())
+		must.NoError(t, err)
+		must.EqJSON(t, later, string(again))
+	}
+	stop(t, attached, 0)
+	must.ErrorIs(t, task.Signal(os.Kill), unix.ESRCH)
+}
+
 func TestExecIsStoppedAloneOrWithTheTask(t *testing.T) {
 	eachContainment(t, func(t *testing.T, spec procs.Spec) {
 		spec.Argv = sleeper()

@@ -11,6 +11,7 @@ import (
 // A Handle names a task for another process, or a later run of this one. It is
 // a versioned value that round-trips through encoding/json, and through any
 // codec that uses MarshalBinary. It holds neither arguments nor environment.
+// Compare handles with [Handle.Equal].
 type Handle struct {
 	_      [0]func()       // two decoded copies would differ under ==
 	record *taskstate.Task // never changed
@@ -54,7 +55,7 @@ func (h Handle) MarshalBinary() ([]byte, error) { return h.MarshalJSON() }
 // UnmarshalBinary is UnmarshalJSON.
 func (h *Handle) UnmarshalBinary(data []byte) error { return h.UnmarshalJSON(data) }
 
-// An AttachOption changes what [Attach] and [Recover] do.
+// An AttachOption changes what [Attach], [Recover] and [Adopt] do.
 type AttachOption func(*attachOptions)
 
 type attachOptions struct{ helper string }
@@ -123,8 +124,8 @@ func Destroy(ctx context.Context, stateDir string) error {
 // that the group holds, and p, which must be among them, is the main process;
 // the zero Process picks the oldest. An empty group gives [ErrGone]. PID 1, the
 // caller and whatever holds either are refused.
-func Adopt(ctx context.Context, p Process, g *cgroupslib.Group) (*Task, error) {
-	t, err := adopt(ctx, p, g)
+func Adopt(ctx context.Context, p Process, g *cgroupslib.Group, opts ...AttachOption) (*Task, error) {
+	t, err := adopt(ctx, p, g, newAttachOptions(opts))
 	if g != nil {
 		return t, wrap("adopt cgroup", g, err)
 	}

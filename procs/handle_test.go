@@ -13,6 +13,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/corral/corral/internal/helper"
 	"github.com/corral/corral/internal/taskstate"
 	"github.com/corral/corral/procs"
 )
@@ -57,6 +58,7 @@ func TestBadHandles(t *testing.T) {
 	err := json.Unmarshal([]byte(`{"process":"of another type","version":2}`), &h)
 	must.ErrorIs(t, err, procs.ErrBadHandle)
 	must.ErrorContains(t, err, "version 2 is newer")
+	must.ErrorIs(t, err, errors.ErrUnsupported)
 
 	_, err = procs.Attach(t.Context(), h)
 	must.ErrorIs(t, err, procs.ErrBadHandle)
@@ -82,6 +84,11 @@ func FuzzRecords(f *testing.F) {
 			must.True(t, h.Equal(again))
 		}
 	})
+}
+
+func TestStepsAreTheHelpers(t *testing.T) {
+	must.Eq(t, helper.StepExec, procs.StepExec)
+	must.Eq(t, helper.StepScore, procs.StepOOMScore)
 }
 
 func TestZeroTask(t *testing.T) {

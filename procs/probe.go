@@ -23,8 +23,9 @@ type Support struct {
 	Sandbox sandbox.Support `json:"sandbox"`
 }
 
-// Probe finds out by trying, in helpers that run no program. It fails if this
-// host can run no task at all.
+// Probe finds out by trying, in helpers that run no program. If Helper is false,
+// so are the fields after Direct, which it could not try; Sandbox is always filled
+// in. It fails on a host without pidfds or a usable /proc.
 func Probe(ctx context.Context) (Support, error) {
 	s, err := probe(ctx)
 	return s, wrap("probe", "host", err)

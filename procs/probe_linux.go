@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/helper"
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/taskstate"
@@ -14,6 +15,9 @@ import (
 )
 
 func probe(ctx context.Context) (s Support, err error) {
+	if err := cgfs.CheckContext(ctx); err != nil {
+		return s, err
+	}
 	if _, err := proc.Identify(os.Getpid()); err != nil {
 		return s, err
 	}

@@ -22,8 +22,11 @@ func attach(context.Context, *taskstate.Task, attachOptions) (*Task, error) {
 	return nil, errUnsupported
 }
 
+func adopt(context.Context, Process, *cgroupslib.Group, attachOptions) (*Task, error) {
+	return nil, errUnsupported
+}
+
 func recoverTask(context.Context, string, attachOptions) (*Task, error) { return nil, errUnsupported }
-func adopt(context.Context, Process, *cgroupslib.Group) (*Task, error)  { return nil, errUnsupported }
 func list(context.Context, string) ([]State, error)                     { return nil, errUnsupported }
 func destroy(context.Context, string) error                             { return errUnsupported }
 func killTree(context.Context, Process) error                           { return errUnsupported }

@@ -74,7 +74,7 @@ func faults(t *testing.T) []fault {
 		{"user -1", func(s *procs.Spec) { s.User = "4294967295" }, "change user", fs.ErrInvalid},
 		{"missing directory", func(s *procs.Spec) { s.Dir = dir + "/missing" }, "change directory", fs.ErrNotExist},
 		{"missing namespace", func(s *procs.Spec) { s.NetNS = dir + "/missing" }, "enter network namespace", fs.ErrNotExist},
-		{"not a namespace", func(s *procs.Spec) { s.NetNS = dir + "/text" }, "enter network namespace", nil},
+		{"not a namespace", func(s *procs.Spec) { s.NetNS = dir + "/text" }, "enter network namespace", fs.ErrInvalid},
 		{"closed file", func(s *procs.Spec) { s.Stderr = closed }, "set up input and output", fs.ErrClosed},
 		{"unknown limit", func(s *procs.Spec) { s.Rlimits = []procs.Rlimit{{Resource: "luck"}} }, "set resource limits", fs.ErrInvalid},
 		{"refused limit", func(s *procs.Spec) { s.Rlimits = []procs.Rlimit{{"nofile", 1, 1 << 40}} }, "set resource limits", fs.ErrPermission},

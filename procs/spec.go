@@ -88,6 +88,7 @@ type Spec struct {
 	SupervisorCgroup *cgroupslib.Group
 
 	// Helper is the path of a dedicated helper binary; "" is the caller's own.
+	// Build it from the same release of this module: another may be refused.
 	Helper string
 }
 
@@ -124,6 +125,10 @@ const RlimitInfinity uint64 = math.MaxUint64
 //
 // It is all or nothing: after an error no process, descriptor or state file
 // stays. The rollback may take up to ten seconds beyond the context.
+//
+// The error is a [*StartError]. Among its causes are [ErrOccupied],
+// [cgroupslib.ErrGone], [cgroupslib.ErrFrozen], [sandbox.ErrNotAllowed], and
+// [fs.ErrInvalid] for a bad spec.
 func Start(ctx context.Context, spec Spec) (*Task, error) { return start(ctx, spec) }
 
 // Command is a second program to run beside a task. The fields are as in [Spec],
@@ -145,15 +150,16 @@ type Command struct {
 //
 // After [Attach], the task's environment comes from its supervisor's memory or,
 // without one, from the main process, which may have overwritten it. A task
-// from [Adopt] is refused, since its sandbox cannot be known.
+// from [Adopt] is refused, since its sandbox cannot be known. So is one that a
+// later release started with a setting that this one does not know.
 func (t *Task) Exec(ctx context.Context, cmd Command) (*Task, error) {
 	return t.exec(ctx, cmd)
 }
 
 // OpenLog opens a FIFO or a file for a task's output; a file is made if need be,
-// and appended to. A FIFO is opened for reading too, so that neither opening nor
-// writing fails for want of a reader: while there is none, output waits in the
-// FIFO, and the task waits once that is full. A symbolic link is refused.
+// with mode 0600, and appended to. A FIFO is opened for reading too, so that neither
+// opening nor writing fails for want of a reader: while there is none, output waits
+// in the FIFO, and the task waits once that is full. A symbolic link is refused.
 //
 // Close the file after Start.
 func OpenLog(path string) (*os.File, error) {

@@ -34,7 +34,7 @@ type starter struct {
 
 func start(ctx context.Context, spec Spec) (*Task, error) {
 	s := &starter{spec: spec}
-	if err := s.spec.check(); err != nil {
+	if err := cgfs.Join(cgfs.NeedContext(ctx), s.spec.check()); err != nil {
 		return nil, s.fail(helper.Fail(helper.StepSpec, err), nil)
 	}
 	setting, err := s.spec.setting()
@@ -65,6 +65,9 @@ func (s *starter) run(ctx context.Context, setting *taskstate.Setting) (*Task, e
 	if err == nil {
 		err = s.launch(ctx)
 		if step, ok := errors.AsType[*helper.StepError](err); ok && step.Step == helper.StepNetNS {
+			if errors.Is(step.Err, unix.EINVAL) {
+				step.Err = cgfs.Mark(invalid("not a network namespace"), step.Err)
+			}
 			step.Err = fmt.Errorf("%s: %w", setting.NetNS, step.Err) // the child had only a descriptor
 		}
 	}

@@ -94,7 +94,7 @@ func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, e
 
 func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o stopOptions) (Exit, error) {
 	n, err := checkSignal(sig)
-	if err != nil {
+	if err = cgfs.Join(cgfs.NeedContext(ctx), err); err != nil {
 		return unknownExit, err
 	}
 	var askErr error

@@ -29,13 +29,13 @@ type Task struct {
 
 // Exit says how a task's main process ended.
 type Exit struct {
-	Code      int            // 128+signal if signalled; -1 if it cannot be known
-	Signal    syscall.Signal // 0 if none, or if it cannot be known
-	OOMKilled bool           // it died of SIGKILL, not ours, and OOMKills > 0
-	OOMKills  int            // in its cgroup while it ran; -1 if it cannot be known
+	Code      int            `json:"code"`       // 128+signal if signalled; -1 if it cannot be known
+	Signal    syscall.Signal `json:"signal"`     // 0 if none, or if it cannot be known
+	OOMKilled bool           `json:"oom_killed"` // it died of SIGKILL, not ours, and OOMKills > 0
+	OOMKills  int            `json:"oom_kills"`  // in its cgroup while it ran; -1 if it cannot be known
 
-	// Ended is when the end was seen. It is zero if nobody was looking.
-	Started, Ended time.Time
+	Started time.Time `json:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero"` // when the end was seen; zero if nobody was looking
 }
 
 var unknownExit = Exit{Code: taskstate.Unknown, OOMKills: taskstate.Unknown}
@@ -123,6 +123,9 @@ func (t *Task) Signal(sig os.Signal) error {
 func (t *Task) Wait(ctx context.Context) (Exit, error) {
 	if t == nil || t.record == nil {
 		return unknownExit, t.wrap("wait for", errNoTask)
+	}
+	if err := cgfs.NeedContext(ctx); err != nil {
+		return unknownExit, t.wrap("wait for", err)
 	}
 	select {
 	case <-t.done:

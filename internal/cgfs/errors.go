@@ -1,6 +1,7 @@
 package cgfs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,6 +39,22 @@ func Mark(err, kind error) error { return &marked{err, kind} }
 // Invalidf describes bad input. The result matches fs.ErrInvalid.
 func Invalidf(format string, args ...any) error {
 	return Mark(fmt.Errorf(format, args...), fs.ErrInvalid)
+}
+
+// NeedContext refuses a nil context. It is for work that goes ahead even if ctx has ended.
+func NeedContext(ctx context.Context) error {
+	if ctx == nil {
+		return Invalidf("nil context")
+	}
+	return nil
+}
+
+// CheckContext refuses a context that is nil or has ended.
+func CheckContext(ctx context.Context) error {
+	if err := NeedContext(ctx); err != nil {
+		return err
+	}
+	return ctx.Err()
 }
 
 // Unavailablef says why something cannot be had. The result matches ErrUnavailable.

@@ -7,17 +7,18 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 )
 
 // ErrGone says that a process has ended, or that its PID now means another.
-// It also matches [os.ErrProcessDone].
+// It also matches [os.ErrProcessDone] and [syscall.ESRCH].
 var ErrGone error = goneError{}
 
 type goneError struct{}
 
 func (goneError) Error() string        { return "process is gone" }
-func (goneError) Is(target error) bool { return target == os.ErrProcessDone }
+func (goneError) Is(target error) bool { return target == os.ErrProcessDone || target == syscall.ESRCH }
 
 // An ID names one process for all time. Its JSON form is a stored format.
 type ID struct {

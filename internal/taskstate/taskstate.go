@@ -12,7 +12,6 @@ import (
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/procs/sandbox"
 )
 
 const (
@@ -52,31 +51,6 @@ type Supervisor struct {
 	Process  proc.ID `json:"process"`
 	StateDir string  `json:"state_dir"`
 	EnvFD    int     `json:"env_fd"` // its descriptor of the task's environment
-}
-
-// Setting is what a second command has in common with its task.
-type Setting struct {
-	Dir         string          `json:"dir,omitempty"`
-	NetNS       string          `json:"netns,omitempty"`
-	OOMScoreAdj *int            `json:"oom_score_adj,omitempty"`
-	User        *User           `json:"user,omitempty"`
-	Rlimits     []Rlimit        `json:"rlimits,omitempty"`
-	Sandbox     *sandbox.Policy `json:"sandbox,omitempty"`
-}
-
-// User is a set of credentials.
-type User struct {
-	UID    uint32   `json:"uid"`
-	GID    uint32   `json:"gid"`
-	Groups []uint32 `json:"groups,omitempty"`
-}
-
-// Rlimit is a resource limit. Its numbers are stored as strings, since many
-// JSON readers would round the one that means no limit.
-type Rlimit struct {
-	Resource string `json:"resource"`
-	Soft     uint64 `json:"soft,string"`
-	Hard     uint64 `json:"hard,string"`
 }
 
 // Exit is the content of exit.json.
@@ -139,7 +113,7 @@ func decode(data []byte, into any) error {
 	switch {
 	case err != nil:
 	case head.Version > Version:
-		err = fmt.Errorf("version %d is newer than this program, which reads up to %d", head.Version, Version)
+		err = fmt.Errorf("version %d is newer than this program, which reads up to %d: %w", head.Version, Version, errors.ErrUnsupported)
 	case head.Version < 1:
 		err = errors.New("no version")
 	default:
@@ -149,16 +123,4 @@ func decode(data []byte, into any) error {
 		return fmt.Errorf("%w: %w", ErrFormat, err)
 	}
 	return nil
-}
-
-// CopyPolicy checks a policy, and returns a copy that shares nothing with it.
-func CopyPolicy(p *sandbox.Policy) (copied *sandbox.Policy, err error) {
-	if err := p.Validate(); p == nil || err != nil {
-		return nil, err
-	}
-	data, err := json.Marshal(p)
-	if err == nil {
-		err = json.Unmarshal(data, &copied)
-	}
-	return copied, err
 }

@@ -33,6 +33,5 @@ func stopLeavesNothing(t *testing.T) {
 }
 
 func Example() {
-	var t *testing.T // that of the enclosing test
-	t.Run("stop", stopLeavesNothing)
+	_ = func(t *testing.T) { t.Run("stop", stopLeavesNothing) }
 }
