@@ -53,7 +53,18 @@ func enterNamespace(w *worker) {
 				unix.Close(target)
 			}),
 			visitor("CNI `ns`", func(f func()) { check(cni.WithNetNSPath(path, func(cni.NetNS) error { f(); return nil })) }),
-			visitor("vishvananda/netns", func(f func()) {
+			visitor("vishvananda/netns, thread discarded", func(f func()) {
+				done := make(chan struct{})
+				go discardThread(func() {
+					defer close(done)
+					target := must(netns.GetFromPath(path))
+					check(netns.Set(target))
+					target.Close()
+					f()
+				})
+				<-done
+			}),
+			visitor("vishvananda/netns on the caller's thread", func(f func()) {
 				runtime.LockOSThread()
 				defer runtime.UnlockOSThread()
 				home, target := must(netns.Get()), must(netns.GetFromPath(path))
@@ -65,7 +76,23 @@ func enterNamespace(w *worker) {
 			}))
 	})
 	done.Wait()
-	emit(compare("Enter and leave a namespace", 1, r[0], r[1], r[2:]...))
+	// The target is for peers that keep the function off the caller's thread, as Do does.
+	emit(compare("Enter and leave a namespace", 1, r[0], r[1], r[2:4]...),
+		compare("The same, against a peer that isolates nothing", 0, r[0], r[1], r[4]))
+}
+
+// discardThread calls f and leaves its thread locked, so that the thread ends with
+// the goroutine. The main thread cannot end, so it is held while f finds another.
+func discardThread(f func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() != unix.Getpid() {
+		f()
+		return
+	}
+	placed := make(chan struct{})
+	go discardThread(func() { close(placed); f() })
+	<-placed
+	runtime.UnlockOSThread()
 }
 
 // A leak is a namespace that has the peer of a veth.
