@@ -14,7 +14,8 @@ import (
 // programs that it starts stay in the namespace; goroutines that it starts are
 // outside. f must not undo the thread lock with a surplus
 // [runtime.UnlockOSThread]. Calls may nest. A panic or [runtime.Goexit] in f
-// continues in the caller.
+// continues in the caller, which can recover the same value. If it does not, the
+// crash shows the stack of f too.
 func Do(path string, f func() error) error {
 	if f == nil {
 		return opError("enter", path, invalid("nil function"))

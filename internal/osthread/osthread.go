@@ -2,7 +2,10 @@
 // namespace, on a thread that is thrown away afterwards.
 package osthread
 
-import "runtime"
+import (
+	"runtime"
+	"runtime/debug"
+)
 
 // Run calls f on a thread of its own, never the main one, and waits for it.
 // No other goroutine runs on that thread again; it ends soon after Run returns.
@@ -13,7 +16,10 @@ func Run(f func()) {
 	<-c.done
 	switch {
 	case c.panicked:
-		panic(c.value)
+		// The second panic replaces the first, so recover sees only f's value.
+		// A crash prints both.
+		defer func() { panic(c.value) }()
+		panic("the panic below began on another thread, in " + string(c.stack))
 	case !c.returned:
 		runtime.Goexit()
 	}
@@ -25,6 +31,7 @@ type call struct {
 	returned bool
 	panicked bool
 	value    any
+	stack    []byte // of the panic
 }
 
 // run ends with its thread locked, which makes the runtime discard the thread.
@@ -45,7 +52,11 @@ func (c *call) run(placed chan<- struct{}) {
 	}
 	defer close(c.done)
 	func() {
-		defer func() { c.value = recover() }()
+		defer func() {
+			if c.value = recover(); c.value != nil {
+				c.stack = debug.Stack()
+			}
+		}()
 		c.f()
 		c.returned = true
 	}()

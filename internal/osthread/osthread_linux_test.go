@@ -30,7 +30,18 @@ func TestMain(m *testing.M) {
 		}
 		fmt.Print(onMain, reused, len(seen))
 	})
+	testenv.Program("crash", func() { Run(culprit) })
 	testenv.Main(m)
+}
+
+func culprit() { panic("boom") }
+
+func TestCrashShowsWhereThePanicBegan(t *testing.T) {
+	argv := testenv.Command("crash")
+	out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput()
+	must.Error(t, err)
+	must.StrContains(t, string(out), "osthread.culprit()")
+	must.StrContains(t, string(out), "panic: boom")
 }
 
 func TestNeverTheMainThreadNorTheSameTwice(t *testing.T) {
