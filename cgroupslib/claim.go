@@ -15,9 +15,6 @@ import (
 // A later Claim knows it by this name, so it is a stored format.
 const callerLeaf = "corral-caller"
 
-// attrClaimed marks a parent as made, or adopted, by Claim.
-const attrClaimed = "claimed"
-
 const howToDelegate = "run the program alone in a systemd unit with Delegate=yes, for example under `systemd-run --user --scope -p Delegate=yes`"
 
 // A ClaimOption changes where [Host.Claim] puts a parent.
@@ -145,7 +142,7 @@ func (h *Host) planAll(name string, c claimConfig) ([]claimPlan, error) {
 
 func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Group, error) {
 	plans, err := h.planAll(name, c)
-	if err = cgfs.Join(err, ctx.Err()); err != nil {
+	if err = cgfs.Join(err, cgfs.CheckContext(ctx)); err != nil {
 		return nil, err
 	}
 	var nodes, made []cgfs.Node

@@ -68,7 +68,7 @@ func checkOurs(place *cgfs.Handle, name string) error {
 	// The mark is read last, since whoever claims sets it before making a child.
 	children, err1 := h.Children()
 	pids, hidden, err2 := h.OwnProcs()
-	mark, err3 := h.Attr(attrClaimed)
+	mark, err3 := h.Attr(cgfs.AttrClaimed)
 	if err := cgfs.Join(err1, err2, err3); err != nil || mark != "" || len(children)+len(pids) == 0 && !hidden {
 		return err
 	}
@@ -93,7 +93,7 @@ func (p claimPlan) run(name string) (node cgfs.Node, fresh bool, err error) {
 		defer parent.Close()
 		node, fresh = parent.Node, made
 		// Before Linux 5.7 only root can mark it, and others have to adopt it next time.
-		if err := parent.SetAttr(attrClaimed, "1"); err != nil && !cgfs.Denied(err) && !errors.Is(err, errors.ErrUnsupported) {
+		if err := parent.SetAttr(cgfs.AttrClaimed, "1"); err != nil && !cgfs.Denied(err) && !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 		// This cannot wait for the first child: on a reload systemd takes cpu and

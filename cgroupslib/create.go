@@ -29,7 +29,7 @@ func (g *Group) Create(ctx context.Context, name string, limits Limits) (*Group,
 }
 
 func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cgfs.Group, error) {
-	if err := cgfs.Join(cgfs.CheckName(name), limits.Validate(), ctx.Err()); err != nil {
+	if err := cgfs.Join(cgfs.CheckName(name), limits.Validate(), cgfs.CheckContext(ctx)); err != nil {
 		return nil, err
 	}
 	var needed cgfs.Controller

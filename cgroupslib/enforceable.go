@@ -12,7 +12,7 @@ import (
 type Skipped struct {
 	// Field is the name of a field of [Limits].
 	Field string
-	// Err says why, and matches [ErrUnavailable].
+	// Err says why, and matches [ErrUnavailable]. To store it, use String.
 	Err error
 }
 

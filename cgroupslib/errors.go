@@ -19,7 +19,8 @@ var (
 	// ErrGone means that the group's cgroup was removed, even if another has been
 	// made under its name.
 	ErrGone = cgfs.ErrGone
-	// ErrBorrowed means that the group is not the caller's to remove.
+	// ErrBorrowed means that the group is not the caller's to remove, or that
+	// [Host.Claim] found another manager using it.
 	ErrBorrowed = cgfs.ErrBorrowed
 	// ErrProtected means that the group is the root, or holds the caller or PID 1,
 	// and so is never frozen, killed or removed.
@@ -31,3 +32,5 @@ var (
 	// kernel cannot reclaim. See [Force].
 	ErrBelowUsage = cgfs.ErrBelowUsage
 )
+
+var errNilReceiver = cgfs.Invalidf("cannot decode into a nil pointer")

@@ -93,13 +93,13 @@ func (g *Group) Procs() ([]int, error) {
 // first, it thaws the group again. It refuses with [ErrProtected] the root and any
 // group that holds the caller or PID 1.
 func (g *Group) Freeze(ctx context.Context) error {
-	return g.seam().Wrap("freeze", g.seam().Freeze(ctx))
+	return g.do(ctx, "freeze", (*cgfs.Group).Freeze)
 }
 
 // Thaw undoes Freeze. A descendant that was frozen by itself stays so. The error
 // matches [ErrFrozen] if an ancestor keeps the group frozen.
 func (g *Group) Thaw(ctx context.Context) error {
-	return g.seam().Wrap("thaw", g.seam().Thaw(ctx))
+	return g.do(ctx, "thaw", (*cgfs.Group).Thaw)
 }
 
 // Frozen reports whether the group is frozen or freezing, by itself or through
@@ -113,11 +113,19 @@ func (g *Group) Frozen() (bool, error) {
 // is empty and thawed. The signals are sent even if ctx has already ended. It
 // refuses with [ErrProtected] the root and any group that holds the caller or PID 1.
 func (g *Group) Kill(ctx context.Context) error {
-	return g.seam().Wrap("kill", g.seam().Kill(ctx))
+	return g.do(ctx, "kill", (*cgfs.Group).Kill)
 }
 
 // Remove kills as [Group.Kill] does, then deletes the subtree. It returns nil if
 // the group is already gone, and [ErrBorrowed] if it is not owned.
 func (g *Group) Remove(ctx context.Context) error {
-	return g.seam().Wrap("remove", g.seam().Remove(ctx))
+	return g.do(ctx, "remove", (*cgfs.Group).Remove)
+}
+
+func (g *Group) do(ctx context.Context, op string, f func(*cgfs.Group, context.Context) error) error {
+	err := cgfs.NeedContext(ctx)
+	if err == nil {
+		err = f(g.seam(), ctx)
+	}
+	return g.seam().Wrap(op, err)
 }

@@ -43,12 +43,21 @@ func (l Limit) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
 
 // UnmarshalText reads what [ParseLimit] does, so a Limit works with flag.TextVar.
 func (l *Limit) UnmarshalText(text []byte) error {
+	if l == nil {
+		return errNilReceiver
+	}
 	parsed, err := ParseLimit(string(text))
 	if err == nil {
 		*l = parsed
 	}
 	return err
 }
+
+// MarshalBinary is MarshalText, for binary codecs.
+func (l Limit) MarshalBinary() ([]byte, error) { return l.MarshalText() }
+
+// UnmarshalBinary is UnmarshalText.
+func (l *Limit) UnmarshalBinary(data []byte) error { return l.UnmarshalText(data) }
 
 // ParseLimit reads an amount as people type it: "100", "64M", "64MiB", "64 mb",
 // "1.5g". The units k, m, g, t and p are powers of 1024 however they are spelled,

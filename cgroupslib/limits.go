@@ -8,58 +8,62 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// Limits is what a group may use. A zero field changes nothing.
+// Limits is what a group may use. A zero field changes nothing. In JSON a [Limit]
+// and the weight are strings, and times are in nanoseconds. Do not store it with
+// encoding/gob, which turns a pointer to 0 or false into nil.
 type Limits struct {
-	CPUWeight CPUWeight `json:",omitzero"`
+	CPUWeight CPUWeight `json:"cpu_weight,omitzero"`
 	// CPUQuota is the CPU time that the group may use in each period: at least
 	// 1 ms, or Unlimited. Twice the period allows two cores. On v1 a group
 	// cannot be given more than a limited ancestor has; on v2 the smaller applies.
-	CPUQuota time.Duration `json:",omitzero"`
+	CPUQuota time.Duration `json:"cpu_quota,omitzero"`
 	// CPUPeriod is from 1 ms to 1 s. A new group has 100 ms.
-	CPUPeriod time.Duration `json:",omitzero"`
+	CPUPeriod time.Duration `json:"cpu_period,omitzero"`
 	// CPUBurst is how much unused quota the group may save up, at most the quota.
-	CPUBurst *time.Duration `json:",omitzero"`
+	CPUBurst *time.Duration `json:"cpu_burst,omitzero"`
 
 	// MemoryMax is in bytes; above it the kernel kills. Like all amounts of
 	// memory it is rounded down to whole pages.
-	MemoryMax Limit `json:",omitzero"`
+	MemoryMax Limit `json:"memory_max,omitzero"`
 	// MemoryHigh is where the kernel slows the group down instead. It needs v2.
-	MemoryHigh Limit `json:",omitzero"`
+	MemoryHigh Limit `json:"memory_high,omitzero"`
 	// MemoryLow is what the kernel spares when it reclaims, if it can. On v1 it is
 	// the soft limit, where 0 and Unlimited both mean that there is none, and which
 	// some kernels lack.
-	MemoryLow Limit `json:",omitzero"`
+	MemoryLow Limit `json:"memory_low,omitzero"`
 	// MemoryMin is what the kernel never reclaims. It needs v2.
-	MemoryMin Limit `json:",omitzero"`
+	MemoryMin Limit `json:"memory_min,omitzero"`
 	// SwapMax is bytes of swap alone, on v1 too. But v1 can limit swap only
 	// together with memory: it needs a MemoryMax, and is lifted when that is.
 	// Max(0) is never an error on a machine that has no swap.
-	SwapMax Limit `json:",omitzero"`
+	SwapMax Limit `json:"swap_max,omitzero"`
 	// Swappiness is from 0 to 100. v2 has none: there 0 turns swap off, unless
 	// SwapMax says otherwise, and any other value cannot be enforced.
-	Swappiness *int `json:",omitzero"`
+	Swappiness *int `json:"swappiness,omitzero"`
 	// OOMGroup makes an OOM kill take every process in the group. True needs v2.
-	OOMGroup *bool `json:",omitzero"`
+	OOMGroup *bool `json:"oom_group,omitzero"`
 
 	// PidsMax limits threads and unreaped processes together, up to 4194304.
-	PidsMax Limit `json:",omitzero"`
+	PidsMax Limit `json:"pids_max,omitzero"`
 
 	// IOWeight is from 1 to 10000, and 100 in a new group. It acts only on disks
 	// that use the BFQ scheduler, which stops at 1000, or on v2 the I/O cost model.
-	IOWeight int64 `json:",omitzero"`
+	IOWeight int64 `json:"io_weight,omitzero"`
 	// IOMax limits rates per disk. Disks that it leaves out keep their limits.
-	IOMax []IOMax `json:",omitempty"`
+	IOMax []IOMax `json:"io_max,omitempty"`
 
 	// HugeTLB limits the bytes in huge pages, by page size in bytes.
-	HugeTLB map[int64]Limit `json:",omitempty"`
+	HugeTLB map[int64]Limit `json:"hugetlb,omitempty"`
 }
 
 // IOMax limits the rates on one disk. Each is at least 2, or Unlimited.
 type IOMax struct {
 	// Device is a whole disk's path, or its numbers as in "8:0".
-	Device              string
-	ReadBPS, WriteBPS   Limit `json:",omitzero"` // bytes a second
-	ReadIOPS, WriteIOPS Limit `json:",omitzero"` // operations a second
+	Device    string `json:"device"`
+	ReadBPS   Limit  `json:"read_bps,omitzero"`   // bytes a second
+	WriteBPS  Limit  `json:"write_bps,omitzero"`  // bytes a second
+	ReadIOPS  Limit  `json:"read_iops,omitzero"`  // operations a second
+	WriteIOPS Limit  `json:"write_iops,omitzero"` // operations a second
 }
 
 const (

@@ -10,10 +10,10 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// A ReconcileOption changes how [Group.Reconcile] works.
+// A ReconcileOption changes how [Group.Reconcile] works, or that of a cpuset partition.
 type ReconcileOption func(*reconcileConfig)
 
-type reconcileConfig cgfs.Policy
+type reconcileConfig = cgfs.Policy
 
 // DryRun makes Reconcile report what it would do, and change nothing.
 func DryRun() ReconcileOption { return func(c *reconcileConfig) { c.DryRun = true } }
@@ -35,19 +35,22 @@ type Report struct {
 	InUse []string
 	// Missing are wanted, but not there.
 	Missing []string
-	// Failed could not be removed.
+	// Failed could not be removed. Errors do not survive JSON.
 	Failed map[string]error
 }
 
-// Reconcile removes the children of an owned group that are not wanted. It never
-// removes one that was made during the pass or within the grace period, by any
-// process; one that holds processes, unless told to kill them; the pools of a
-// cpuset partition; or anything at all if wanted fails. One failure does not stop
-// the rest, and the error has them all.
+// Reconcile removes the children that are not wanted. It never removes one that was
+// made during the pass or within the grace period, by any process; one that holds
+// processes, unless told to kill them; or anything at all if wanted fails or returns
+// what is no name, such as a path. One failure does not stop the rest, and the error
+// has them all. A borrowed group gives [ErrBorrowed].
+//
+// The pools and tasks of a cpuset partition are left alone, and are in no list. Any
+// other child must be wanted, one that holds supervisors too.
 func (g *Group) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...ReconcileOption) (Report, error) {
 	c := apply(reconcileConfig{Grace: cgfs.DefaultGrace}, opts)
 	report, err := cgfs.Pass{
-		Policy:          cgfs.Policy(c),
+		Policy:          c,
 		SpareStructural: true,
 		List:            g.candidates,
 		Remove: func(child cgfs.Candidate) error {

@@ -191,6 +191,10 @@ func (s *Sampler) Close() error {
 // [ErrGone] if the group was removed. It starts no goroutine.
 func (g *Group) Stream(ctx context.Context, interval time.Duration) iter.Seq2[Stats, error] {
 	return func(yield func(Stats, error) bool) {
+		if err := cgfs.NeedContext(ctx); err != nil {
+			yield(Stats{}, g.seam().Wrap("sample", err))
+			return
+		}
 		if interval <= 0 {
 			yield(Stats{}, g.seam().Wrap("sample", cgfs.Invalidf("the interval is %v: want more than 0", interval)))
 			return

@@ -46,7 +46,7 @@ var controllers = []struct {
 // A value that asks for nothing, such as Max(Unlimited), needs no controller.
 // Concurrent calls on one group may interleave.
 func (g *Group) Set(ctx context.Context, limits Limits, opts ...SetOption) error {
-	err := cgfs.Join(limits.Validate(), ctx.Err())
+	err := cgfs.Join(limits.Validate(), cgfs.CheckContext(ctx))
 	if err == nil {
 		err = g.seam().Exists()
 	}

@@ -40,6 +40,9 @@ func (m Metric[T]) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON reads what MarshalJSON wrote.
 func (m *Metric[T]) UnmarshalJSON(data []byte) error {
+	if m == nil {
+		return errNilReceiver
+	}
 	text := string(data)
 	if text == "null" {
 		*m = Metric[T]{}
@@ -67,72 +70,91 @@ func (m *Metric[T]) UnmarshalJSON(data []byte) error {
 
 // Stats is one sample of what a group and its descendants use.
 type Stats struct {
-	Time     time.Time
-	CPU      CPUStats
-	Memory   MemoryStats
-	Pids     PidsStats
-	IO       IOStats
-	Pressure PressureStats
+	Time     time.Time     `json:"time"`
+	CPU      CPUStats      `json:"cpu"`
+	Memory   MemoryStats   `json:"memory"`
+	Pids     PidsStats     `json:"pids"`
+	IO       IOStats       `json:"io"`
+	Pressure PressureStats `json:"pressure"`
 }
 
 // CPUStats is CPU time since the group was made.
 type CPUStats struct {
 	// Total is exact. User and System split it by sampling, on v1 in steps of 10 ms.
-	Total, User, System Metric[time.Duration]
+	Total  Metric[time.Duration] `json:"total"`
+	User   Metric[time.Duration] `json:"user"`
+	System Metric[time.Duration] `json:"system"`
 	// Throttled is how long the group's own quota held it back, in
 	// ThrottledPeriods out of Periods.
-	Throttled                 Metric[time.Duration]
-	Periods, ThrottledPeriods Metric[uint64]
+	Throttled        Metric[time.Duration] `json:"throttled"`
+	Periods          Metric[uint64]        `json:"periods"`
+	ThrottledPeriods Metric[uint64]        `json:"throttled_periods"`
 }
 
 // MemoryStats is in bytes, but for the OOM counts.
 type MemoryStats struct {
 	// Current includes the file cache. Peak needs Linux 5.19 on v2.
-	Current, Peak Metric[uint64]
-	Anon, File    Metric[uint64]
-	Swap          Metric[uint64]
+	Current Metric[uint64] `json:"current"`
+	Peak    Metric[uint64] `json:"peak"`
+	Anon    Metric[uint64] `json:"anon"`
+	File    Metric[uint64] `json:"file"`
+	Swap    Metric[uint64] `json:"swap"`
 	// WorkingSet is Current less the file cache that has not been used lately.
-	WorkingSet Metric[uint64]
+	WorkingSet Metric[uint64] `json:"working_set"`
 	// OOMEvents counts the times that a limit could not be kept by reclaiming. It
 	// needs v2.
-	OOMEvents Metric[uint64]
+	OOMEvents Metric[uint64] `json:"oom_events"`
 	// OOMKills counts processes killed for any lack of memory. On v1 the count of
 	// a descendant goes with it when it is removed.
-	OOMKills Metric[uint64]
+	OOMKills Metric[uint64] `json:"oom_kills"`
 }
 
 // PidsStats counts threads and unreaped processes.
 type PidsStats struct {
 	// Peak needs Linux 6.1.
-	Current, Peak Metric[uint64]
+	Current Metric[uint64] `json:"current"`
+	Peak    Metric[uint64] `json:"peak"`
 	// Denied counts the forks that the limit refused.
-	Denied Metric[uint64]
+	Denied Metric[uint64] `json:"denied"`
 }
 
 // IOStats is block I/O on all disks since the group was made. On v1 recent kernels
 // count only disks on which some cgroup has had a rate limit, and it is absent if
 // there is none.
 type IOStats struct {
-	ReadBytes, WriteBytes Metric[uint64]
-	Reads, Writes         Metric[uint64]
+	ReadBytes  Metric[uint64] `json:"read_bytes"`
+	WriteBytes Metric[uint64] `json:"write_bytes"`
+	Reads      Metric[uint64] `json:"reads"`
+	Writes     Metric[uint64] `json:"writes"`
 }
 
 // PressureStats says how much the group's tasks waited for each resource. It needs v2.
-type PressureStats struct{ CPU, Memory, IO Pressure }
+type PressureStats struct {
+	CPU    Pressure `json:"cpu"`
+	Memory Pressure `json:"memory"`
+	IO     Pressure `json:"io"`
+}
 
 // Pressure is the time in which some of the tasks were waiting, and in which all were.
-type Pressure struct{ Some, Full Stall }
+type Pressure struct {
+	Some Stall `json:"some"`
+	Full Stall `json:"full"`
+}
 
 // Stall is time spent waiting.
 type Stall struct {
 	// Avg10, Avg60 and Avg300 are percentages of the last so many seconds.
-	Avg10, Avg60, Avg300 Metric[float64]
-	Total                Metric[time.Duration]
+	Avg10  Metric[float64]       `json:"avg10"`
+	Avg60  Metric[float64]       `json:"avg60"`
+	Avg300 Metric[float64]       `json:"avg300"`
+	Total  Metric[time.Duration] `json:"total"`
 }
 
 // CPUUsage is CPU use between two samples. One busy core is 100 percent.
 type CPUUsage struct {
-	Percent, UserPercent, SystemPercent Metric[float64]
+	Percent       Metric[float64] `json:"percent"`
+	UserPercent   Metric[float64] `json:"user_percent"`
+	SystemPercent Metric[float64] `json:"system_percent"`
 }
 
 // CPUSince returns the CPU use since an earlier sample. A figure is absent, never

@@ -121,7 +121,7 @@ func TestStatsSurviveJSON(t *testing.T) {
 	want.Pressure.IO.Some.Avg10 = cgroupslib.Metric[float64]{Value: 0.25, Valid: true}
 	data, err := json.Marshal(want)
 	must.NoError(t, err)
-	must.StrContains(t, string(data), `"Current":18446744073709551615,"Peak":null,"Anon":null,"File":null,"Swap":0,`)
+	must.StrContains(t, string(data), `"current":18446744073709551615,"peak":null,"anon":null,"file":null,"swap":0,`)
 	var got cgroupslib.Stats
 	must.NoError(t, json.Unmarshal(data, &got))
 	must.Eq(t, want, got)

@@ -73,6 +73,9 @@ func (w CPUWeight) MarshalText() ([]byte, error) { return []byte(w.String()), ni
 
 // UnmarshalText reads what MarshalText wrote.
 func (w *CPUWeight) UnmarshalText(text []byte) error {
+	if w == nil {
+		return errNilReceiver
+	}
 	first, second := cgfs.Cut(text, ',')
 	_, first = cgfs.Cut(first, '=')
 	_, second = cgfs.Cut(second, '=')
@@ -85,3 +88,9 @@ func (w *CPUWeight) UnmarshalText(text []byte) error {
 	*w = parsed
 	return nil
 }
+
+// MarshalBinary is MarshalText, for binary codecs.
+func (w CPUWeight) MarshalBinary() ([]byte, error) { return w.MarshalText() }
+
+// UnmarshalBinary is UnmarshalText.
+func (w *CPUWeight) UnmarshalBinary(data []byte) error { return w.UnmarshalText(data) }

@@ -39,7 +39,7 @@ func TestFailedReleaseKeepsTheReservation(t *testing.T) {
 		r.reserve("db", r.last)
 		restore := r.fake.Fail(cgrouptest.OpRmdir, "db", syscall.EIO)
 		must.ErrorIs(r, r.p.Release(r.ctx, "db"), syscall.EIO)
-		report, err := r.p.Reconcile(r.ctx, wanting("web"), cpuset.WithGrace(0))
+		report, err := r.p.Reconcile(r.ctx, wanting("web"), cgroupslib.WithGrace(0))
 		must.ErrorIs(r, err, syscall.EIO)
 		must.MapContainsKey(r, report.Failed, "db")
 		same(r, r.others, r.cpus(web))

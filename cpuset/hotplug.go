@@ -42,7 +42,7 @@ func (s *state) restoreV1() error {
 }
 
 func (s *state) restoreParent() error {
-	record, err := s.reserve.Attr(attrParent)
+	record, err := s.reserve.Attr(cgfs.AttrParentCPUs)
 	if err != nil || !s.top.Owned {
 		return err
 	}
@@ -50,8 +50,8 @@ func (s *state) restoreParent() error {
 	if err != nil {
 		return err
 	}
-	if record != allCPUs {
-		had, err := attrSet(s.reserve, attrParent)
+	if record != cgfs.AllCPUs {
+		had, err := attrSet(s.reserve, cgfs.AttrParentCPUs)
 		if err != nil {
 			return err
 		}

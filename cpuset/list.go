@@ -233,6 +233,12 @@ func (s Set) MarshalText() ([]byte, error) { return s.appendList([]byte{}), nil 
 // UnmarshalText replaces s as [Set.Set] does.
 func (s *Set) UnmarshalText(text []byte) error { return s.Set(string(text)) }
 
+// MarshalBinary is MarshalText, for binary codecs.
+func (s Set) MarshalBinary() ([]byte, error) { return s.MarshalText() }
+
+// UnmarshalBinary is UnmarshalText.
+func (s *Set) UnmarshalBinary(data []byte) error { return s.UnmarshalText(data) }
+
 // UnmarshalJSON takes a list in a string, or an array of IDs. It refuses a
 // bare number, which could be an ID or a count. A null changes nothing.
 func (s *Set) UnmarshalJSON(data []byte) error {

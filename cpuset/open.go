@@ -43,26 +43,6 @@ func layoutOf(nomad, v2 bool) layout {
 	return layout{"share", "reserve", ""}
 }
 
-// Extended attributes, which are a stored format too.
-const (
-	// attrSystem, on the reserve pool, lists the CPUs that are kept out.
-	attrSystem = "cpuset.system"
-	// attrCPUs, on a v1 reservation, lists its CPUs. The kernel erases an offline
-	// CPU from every v1 cpuset but the root, and does not put it back.
-	attrCPUs = "cpuset.cpus"
-	// attrParent, on the v1 reserve pool, lists the parent's CPUs for the same
-	// reason. It is allCPUs if the parent had all that it could.
-	attrParent = "cpuset.parent"
-	allCPUs    = "all"
-	// attrPending, on the reserve pool, names the directory of the task that the
-	// lock's holder is making or removing. The next holder finds it only after a crash.
-	attrPending = "cpuset.pending"
-
-	// The values of cgfs.AttrStructural. On v1 markTask tells a task's group from
-	// the parent's other children, and keeps Group.Reconcile off it.
-	markPool, markTask = "cpuset", "cpuset.task"
-)
-
 // OpenPartition makes or finds the partition of parent's CPUs, repairs whatever a
 // process that died left half done, and follows CPU hotplug as
 // [Partition.Reconcile] does. A task that the dead process was still making, or had
@@ -120,7 +100,7 @@ func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error)
 				return fmt.Errorf("keep CPUs %s for the system: %w", c.system, err)
 			}
 			s.system = *c.system
-			if err := s.reserve.SetAttr(attrSystem, s.system.String()); err != nil {
+			if err := s.reserve.SetAttr(cgfs.AttrSystemCPUs, s.system.String()); err != nil {
 				return err
 			}
 		}
@@ -211,7 +191,7 @@ func ensurePool(top *cgfs.Handle, name string) (cgfs.Node, error) {
 	if !top.Owned && len(children)+len(pids) > 0 {
 		return cgfs.Node{}, fmt.Errorf("%s is in use by another manager: %w", h.Dir(), cgfs.ErrBorrowed)
 	}
-	return h.Node, h.SetAttr(cgfs.AttrStructural, markPool)
+	return h.Node, h.SetAttr(cgfs.AttrStructural, cgfs.MarkPool)
 }
 
 // prepare does what a new partition needs once.
@@ -219,7 +199,7 @@ func (s *state) prepare() error {
 	if s.top.V2() {
 		return cgfs.Join(passOn(s.share), passOn(s.reserve))
 	}
-	if recorded, err := s.reserve.Attr(attrParent); recorded != "" || err != nil {
+	if recorded, err := s.reserve.Attr(cgfs.AttrParentCPUs); recorded != "" || err != nil {
 		return err
 	}
 	// A reservation must start out empty, which is how it is known to be unfinished.
@@ -230,10 +210,10 @@ func (s *state) prepare() error {
 	}
 	record := s.allowed.String()
 	if above, err := effectiveAbove(s.top.Node); err == nil && above == s.allowed {
-		record = allCPUs
+		record = cgfs.AllCPUs
 	}
 	if err := cgfs.Join(copyMems(s.share, s.top), copyMems(s.reserve, s.top)); err != nil {
 		return err
 	}
-	return s.reserve.SetAttr(attrParent, record)
+	return s.reserve.SetAttr(cgfs.AttrParentCPUs, record)
 }

@@ -137,7 +137,7 @@ func (p *Partition) create(ctx context.Context, in *cgfs.Group, dir string, limi
 	if err != nil || len(p.rest.Nodes()) == 0 {
 		return g, err
 	}
-	if err := g.SetAttr(cgfs.AttrStructural, markTask); err != nil {
+	if err := g.SetAttr(cgfs.AttrStructural, cgfs.MarkTask); err != nil {
 		return nil, cgfs.Join(err, g.RemoveIfEmpty())
 	}
 	return g, nil
@@ -179,7 +179,7 @@ func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits
 	if err := h.Write(cpusFile, cpus.String()); err != nil || h.V2() {
 		return g, err
 	}
-	return g.With(h.Node), h.SetAttr(attrCPUs, cpus.String())
+	return g.With(h.Node), h.SetAttr(cgfs.AttrCPUs, cpus.String())
 }
 
 // undoReservation takes back a failed addReservation, which may have made g.

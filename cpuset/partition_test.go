@@ -291,7 +291,7 @@ func TestLayouts(t *testing.T) {
 			must.Eq(r, fmt.Sprintf("{%s  map[a.db:%s] [a.web]}", r.others, r.last), fmt.Sprint(r.status()))
 			_, err := cpuset.OpenPartition(r.ctx, r.parent, other)
 			must.ErrorIs(r, err, fs.ErrInvalid)
-			must.Eq(r, []string{"a.db"}, r.reconcile([]string{"a.web"}, cpuset.WithGrace(0)).Removed)
+			must.Eq(r, []string{"a.db"}, r.reconcile([]string{"a.web"}, cgroupslib.WithGrace(0)).Removed)
 		}
 	}
 	t.Run("default", func(t *testing.T) {
@@ -324,7 +324,7 @@ func TestBorrowedParent(t *testing.T) {
 		r.share("web")
 		r.reserve("db", r.last)
 		r.release("stranger")
-		must.Eq(r, []string{"db", "web"}, r.reconcile(nil, cpuset.WithGrace(0)).Removed)
+		must.Eq(r, []string{"db", "web"}, r.reconcile(nil, cgroupslib.WithGrace(0)).Removed)
 		must.Eq(r, before, r.tree())
 	})
 }

@@ -14,7 +14,7 @@ import (
 // whoever finds the record removes the task.
 
 func (s *state) setPending(dir string) error {
-	err := s.reserve.SetAttr(attrPending, dir)
+	err := s.reserve.SetAttr(cgfs.AttrPending, dir)
 	if err == nil {
 		s.pending = dir
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/procs"
 	"github.com/shoenig/test/must"
@@ -21,7 +20,7 @@ func wanting(names ...string) func(context.Context) ([]string, error) {
 	return func(context.Context) ([]string, error) { return names, nil }
 }
 
-func (r *rig) reconcile(wanted []string, opts ...cpuset.ReconcileOption) cgroupslib.Report {
+func (r *rig) reconcile(wanted []string, opts ...cgroupslib.ReconcileOption) cgroupslib.Report {
 	r.Helper()
 	report, err := r.p.Reconcile(r.ctx, wanting(wanted...), opts...)
 	must.NoError(r, err)
@@ -59,16 +58,16 @@ func TestReconcile(t *testing.T) {
 
 		must.Eq(r, "{[] [busy db idle kept starting] [] [lost] map[]}", fmt.Sprint(r.reconcile(wanted)))
 		const outcome = "{[db idle] [kept starting] [busy] [lost] map[]}"
-		must.Eq(r, outcome, fmt.Sprint(r.reconcile(wanted, cpuset.WithGrace(0), cpuset.DryRun())))
-		_, err = r.p.Reconcile(r.ctx, func(context.Context) ([]string, error) { return nil, fs.ErrClosed }, cpuset.WithGrace(0))
+		must.Eq(r, outcome, fmt.Sprint(r.reconcile(wanted, cgroupslib.WithGrace(0), cgroupslib.DryRun())))
+		_, err = r.p.Reconcile(r.ctx, func(context.Context) ([]string, error) { return nil, fs.ErrClosed }, cgroupslib.WithGrace(0))
 		must.ErrorIs(r, err, fs.ErrClosed)
 		_, err = r.p.Reconcile(r.ctx, nil)
 		must.ErrorIs(r, err, fs.ErrInvalid)
 		must.Eq(r, before, r.tree())
 
-		must.Eq(r, outcome, fmt.Sprint(r.reconcile(wanted, cpuset.WithGrace(0))))
+		must.Eq(r, outcome, fmt.Sprint(r.reconcile(wanted, cgroupslib.WithGrace(0))))
 		same(r, r.all, r.cpus(kept))
-		must.Eq(r, []string{"busy"}, r.reconcile(wanted, cpuset.WithGrace(0), cpuset.KillInUse()).Removed)
+		must.Eq(r, []string{"busy"}, r.reconcile(wanted, cgroupslib.WithGrace(0), cgroupslib.KillInUse()).Removed)
 		must.Eq(r, []string{"kept", "starting"}, r.status().Sharing)
 
 		r.release("bystander")
@@ -87,7 +86,7 @@ func TestReconcileSparesTasksMadeDuringThePass(t *testing.T) {
 			r.reserve("again", r.last)
 			r.share("new")
 			return nil, nil
-		}, cpuset.WithGrace(0), cpuset.KillInUse())
+		}, cgroupslib.WithGrace(0), cgroupslib.KillInUse())
 		must.NoError(r, err)
 		must.SliceEmpty(r, report.Removed)
 		must.Eq(r, fmt.Sprintf("{%s  map[again:%s] [new]}", r.others, r.last), fmt.Sprint(r.status()))
@@ -115,7 +114,7 @@ func TestOtherChildrenOfTheParentAreNoTasks(t *testing.T) {
 			r.run(r.create((*cgroupslib.Group)((*cgfs.Group)(r.parent).Without(cgfs.Cpuset)), "plain"))
 		}
 		before := r.tree()
-		must.SliceEmpty(r, r.reconcile(nil, cpuset.WithGrace(0), cpuset.KillInUse()).Removed)
+		must.SliceEmpty(r, r.reconcile(nil, cgroupslib.WithGrace(0), cgroupslib.KillInUse()).Removed)
 		r.release("plain")
 		must.Eq(r, before, r.tree())
 	})

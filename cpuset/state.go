@@ -20,7 +20,7 @@ type state struct {
 	reserved        map[string]Set // by directory
 	// unfinished are the reservations with no CPUs, whose makers died.
 	unfinished []string
-	pending    string // see attrPending
+	pending    string // see cgfs.AttrPending
 }
 
 // locked calls f with the partition's lock, which is that of the reserve pool.
@@ -60,10 +60,10 @@ func (s *state) load() (err error) {
 	if s.allowed, err = effective(s.top); err != nil {
 		return err
 	}
-	if s.system, err = attrSet(s.reserve, attrSystem); err != nil {
+	if s.system, err = attrSet(s.reserve, cgfs.AttrSystemCPUs); err != nil {
 		return err
 	}
-	if s.pending, err = s.reserve.Attr(attrPending); err != nil {
+	if s.pending, err = s.reserve.Attr(cgfs.AttrPending); err != nil {
 		return err
 	}
 	s.reserved, s.unfinished = map[string]Set{}, nil
@@ -86,7 +86,7 @@ func reservedCPUs(h *cgfs.Handle) (Set, error) {
 	if err != nil || h.V2() {
 		return cpus, err
 	}
-	recorded, err := attrSet(h, attrCPUs)
+	recorded, err := attrSet(h, cgfs.AttrCPUs)
 	return cpus.Union(recorded), err
 }
 

@@ -17,7 +17,7 @@ func (p *Partition) find(dir string) (*cgfs.Group, error) {
 	if g == nil || certain {
 		return g, err
 	}
-	if mark, err := g.Attr(cgfs.AttrStructural); mark != markTask {
+	if mark, err := g.Attr(cgfs.AttrStructural); mark != cgfs.MarkTask {
 		return nil, ignore(err, cgfs.ErrGone)
 	}
 	return g, nil
@@ -55,7 +55,7 @@ func (p *Partition) Group(name string) (g *cgroupslib.Group, err error) {
 		} else if found == nil {
 			return fs.ErrNotExist
 		}
-		if pending, err := cgfs.NewGroup(nil, p.reserve).Attr(attrPending); err != nil {
+		if pending, err := cgfs.NewGroup(nil, p.reserve).Attr(cgfs.AttrPending); err != nil {
 			return err
 		} else if pending == dir {
 			return fs.ErrNotExist

@@ -92,7 +92,7 @@ func init() {
 
 		p, err = cpuset.OpenPartition(ctx, parent)
 		check(err)
-		_, err = p.Reconcile(ctx, wanting("web"), cpuset.WithGrace(0))
+		_, err = p.Reconcile(ctx, wanting("web"), cgroupslib.WithGrace(0))
 		check(errors.Join(err, <-done))
 		show(cpuset.Effective(web))
 		check(errors.Join(p.Release(ctx, "web"), parent.Remove(ctx)))

@@ -114,18 +114,15 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 	// Nobody is left to tell of a failure, and the usual one is that it is gone.
 	w.onStop(func() { _ = w.node.Do(restoreHigh) })
 	mark := strconv.FormatUint(w.mark, 10)
-	if err := h.SetAttr(attrHigh, mark+" "+old); err != nil {
+	if err := h.SetAttr(cgfs.AttrHigh, mark+" "+old); err != nil {
 		return err
 	}
 	return h.Write("memory.high", mark)
 }
 
-// attrHigh holds the mark that a watch set, a space, and the value that it replaced.
-const attrHigh = "high"
-
 // restoreHigh undoes a watch's mark, unless the limit has been changed since.
 func restoreHigh(h *cgfs.Handle) error {
-	saved, err := h.Attr(attrHigh)
+	saved, err := h.Attr(cgfs.AttrHigh)
 	if saved == "" {
 		return err
 	}
@@ -137,7 +134,7 @@ func restoreHigh(h *cgfs.Handle) error {
 	if err != nil {
 		return err
 	}
-	return h.SetAttr(attrHigh, "")
+	return h.SetAttr(cgfs.AttrHigh, "")
 }
 
 func (w *highWatch) scan() (time.Duration, error) {

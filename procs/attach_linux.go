@@ -297,11 +297,11 @@ func adoptCgroup(ctx context.Context, record *taskstate.Task, g *cgfs.Group) err
 		return err
 	}
 	// Whoever holds the task that is there keeps its hold.
-	owner, err := g.Attr(taskstate.OwnerAttr)
-	if err == nil && owner != "" && owner != taskstate.Shared {
+	owner, err := g.Attr(cgfs.AttrTask)
+	if err == nil && owner != "" && owner != cgfs.SharedTask {
 		record.ID = owner
 	} else if err == nil {
-		err = g.SetAttr(taskstate.OwnerAttr, record.ID)
+		err = g.SetAttr(cgfs.AttrTask, record.ID)
 	}
 	record.Cgroup = &taskstate.Cgroup{Ref: g.Ref(), Exclusive: true, OOMKills: taskstate.CountOOMKills(g)}
 	return err

@@ -77,7 +77,7 @@ func (s *seat) vacate(ctx context.Context, id string, mode Occupancy) error {
 	if err := s.group.Guard(); err != nil {
 		return err
 	}
-	if owner, _ := s.group.Attr(taskstate.OwnerAttr); owner != "" && taskstate.CountOOMKills(s.group) > 0 {
+	if owner, _ := s.group.Attr(cgfs.AttrTask); owner != "" && taskstate.CountOOMKills(s.group) > 0 {
 		_ = taskstate.MarkKilled(s.group, owner) // at worst its end is blamed on memory
 	}
 	// Killing can outlast the patience of the old task's Stop, which would then
@@ -93,10 +93,10 @@ func (s *seat) vacate(ctx context.Context, id string, mode Occupancy) error {
 // mark tells earlier tasks that the cgroup is no longer theirs.
 func (s *seat) mark(id string, mode Occupancy) (err error) {
 	if mode == Share {
-		id = taskstate.Shared
+		id = cgfs.SharedTask
 	}
-	if s.previous, err = s.group.Attr(taskstate.OwnerAttr); err == nil && s.previous != id {
-		err = s.group.SetAttr(taskstate.OwnerAttr, id)
+	if s.previous, err = s.group.Attr(cgfs.AttrTask); err == nil && s.previous != id {
+		err = s.group.SetAttr(cgfs.AttrTask, id)
 		s.marked = err == nil
 	}
 	s.exclusive = s.marked && mode != Share
@@ -149,7 +149,7 @@ func (s *seat) giveBack() error {
 	if s == nil || !s.marked {
 		return nil
 	}
-	return ignoreGone(s.group.SetAttr(taskstate.OwnerAttr, s.previous))
+	return ignoreGone(s.group.SetAttr(cgfs.AttrTask, s.previous))
 }
 
 func (s *seat) release() {

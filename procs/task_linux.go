@@ -250,7 +250,7 @@ func (t *Task) ownsCgroup() (bool, error) {
 }
 
 func (t *Task) hasMark(g *cgfs.Group) (bool, error) {
-	owner, err := g.Attr(taskstate.OwnerAttr)
+	owner, err := g.Attr(cgfs.AttrTask)
 	return owner == t.record.ID, ignoreGone(err)
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// Fake is a made-up machine. Its methods fail the test on misuse, and so must be
-// called from the test's goroutine.
+// Fake is a made-up machine. It must come from [New]. Its methods fail the test on
+// misuse, and so must be called from the test's goroutine.
 type Fake struct {
 	t      testing.TB
 	kernel *cgfake.Kernel
@@ -162,10 +162,10 @@ type Op string
 
 // The operations. The first two are on a control file, and the others on a cgroup.
 const (
-	OpRead  Op = cgfake.OpRead
-	OpWrite Op = cgfake.OpWrite
-	OpMkdir Op = cgfake.OpMkdir
-	OpRmdir Op = cgfake.OpRmdir
+	OpRead  Op = "read"
+	OpWrite Op = "write"
+	OpMkdir Op = "mkdir"
+	OpRmdir Op = "rmdir"
 )
 
 // Fail makes an operation give errno until restore is called: for every control file

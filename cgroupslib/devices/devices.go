@@ -33,7 +33,7 @@ func Allow(ctx context.Context, g *cgroupslib.Group, rules []Rule) error {
 
 func allow(ctx context.Context, g *cgfs.Group, rules []Rule) error {
 	want, err := merge(rules)
-	if err = cgfs.Join(supported(), err, ctx.Err()); err != nil {
+	if err = cgfs.Join(supported(), err, cgfs.CheckContext(ctx)); err != nil {
 		return err
 	}
 	if g.Fake() {

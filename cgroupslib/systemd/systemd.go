@@ -54,7 +54,7 @@ func Claim(ctx context.Context, host *cgroupslib.Host, name string, opts ...Opti
 		}
 	}
 	var parent *cgroupslib.Group
-	err := check(host, name, c)
+	err := cgfs.Join(cgfs.NeedContext(ctx), check(host, name, c))
 	if err == nil {
 		parent, err = claim(ctx, host, name, c)
 	}
@@ -69,7 +69,7 @@ func Claim(ctx context.Context, host *cgroupslib.Host, name string, opts ...Opti
 // errors are those of Claim, and [cgroupslib.ErrProtected] if the caller is in
 // the unit.
 func Release(ctx context.Context, host *cgroupslib.Host, name string) error {
-	err := check(host, name, config{})
+	err := cgfs.Join(cgfs.NeedContext(ctx), check(host, name, config{}))
 	if err == nil {
 		err = release(ctx, host, name)
 	}

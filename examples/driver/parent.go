@@ -197,7 +197,7 @@ func (p *parent) reconcile(ctx context.Context, keep []string) (removed []string
 	var report cgroupslib.Report
 	switch {
 	case p.partition != nil:
-		report, err = p.partition.Reconcile(ctx, wanted, cpuset.KillInUse(), cpuset.WithGrace(0))
+		report, err = p.partition.Reconcile(ctx, wanted, cgroupslib.KillInUse(), cgroupslib.WithGrace(0))
 	case p.group != nil:
 		report, err = p.group.Reconcile(ctx, wanted, cgroupslib.KillInUse(), cgroupslib.WithGrace(0))
 	}

@@ -14,6 +14,20 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
+// Running tasks carry these across an upgrade, so none may change.
+func TestStoredNames(t *testing.T) {
+	for stored, name := range map[string]string{
+		"user.corral.": userAttr, "trusted.corral.": trustedAttr,
+		"claimed": AttrClaimed, "lent": AttrLent, "high": AttrHigh,
+		"task": AttrTask, "shared": SharedTask, "killed": AttrKilled,
+		"structural": AttrStructural, "cpuset": MarkPool, "cpuset.task": MarkTask,
+		"cpuset.system": AttrSystemCPUs, "cpuset.cpus": AttrCPUs, "cpuset.parent": AttrParentCPUs,
+		"all": AllCPUs, "cpuset.pending": AttrPending,
+	} {
+		must.Eq(t, stored, name)
+	}
+}
+
 func FuzzParsers(f *testing.F) {
 	f.Add("oom_kill_disable 0\nunder_oom 0\noom_kill 18446744073709551615\n", "oom_kill")
 	f.Add("18446744073709551616\n", "max")

@@ -125,12 +125,7 @@ func (d *kernelDir) Access(name string, write bool) error {
 	return unix.Faccessat(d.dirfd, name, unix.W_OK, unix.AT_EACCESS)
 }
 
-// Cgroups take user attributes from Linux 5.7, and before that only root's.
-const (
-	userAttr    = "user.corral."
-	trustedAttr = "trusted.corral."
-	maxAttr     = 4096
-)
+const maxAttr = 4096
 
 func withAttr(name string, call func(name string) error) error {
 	err := call(userAttr + name)

@@ -279,7 +279,3 @@ func (g *Group) Children() ([]string, error) {
 	slices.Sort(all)
 	return slices.Compact(all), nil
 }
-
-// AttrStructural marks a cgroup that this module made for its own structure, such
-// as a partition's pools and, on v1, its tasks. Reconciling the parent leaves it alone.
-const AttrStructural = "structural"

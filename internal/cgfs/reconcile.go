@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -49,6 +50,9 @@ func (p Pass) Run(ctx context.Context, wanted func(context.Context) ([]string, e
 	if wanted == nil || p.Grace < 0 {
 		return Report{}, Invalidf("want a function for the wanted names, and a grace period of at least 0")
 	}
+	if err := NeedContext(ctx); err != nil {
+		return Report{}, err
+	}
 	// The groups are pinned before asking, so that the answer is newer than any
 	// that is removed on the strength of it.
 	candidates, err := p.List()
@@ -58,6 +62,12 @@ func (p Pass) Run(ctx context.Context, wanted func(context.Context) ([]string, e
 	keep, err := wanted(ctx)
 	if err != nil {
 		return Report{}, fmt.Errorf("get the wanted names: %w", err)
+	}
+	for _, name := range keep {
+		// Others may have made a child whose name CheckName refuses.
+		if name == "" || strings.ContainsAny(name, "/\x00\n") {
+			return Report{}, Invalidf("the wanted %.80q is not the name of a child", name)
+		}
 	}
 	keep = slices.Compact(slices.Sorted(slices.Values(keep)))
 

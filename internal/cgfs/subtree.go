@@ -87,23 +87,20 @@ func (h *Handle) Enable(c Controller) error {
 	return err
 }
 
-// attrLent marks a cgroup that passes controllers on only because of Lend.
-const attrLent = "lent"
-
 // Lend is Enable for a cgroup that may hold a task once its children are gone.
 func (h *Handle) Lend(c Controller) error {
 	if missing, err := h.CanEnable(c); missing == 0 {
 		return err
 	}
 	if enabled, err := h.Read("cgroup.subtree_control"); err == nil && enabled == "" && !h.IsRoot() {
-		_ = h.SetAttr(attrLent, "1") // without it the cgroup stays a parent
+		_ = h.SetAttr(AttrLent, "1") // without it the cgroup stays a parent
 	}
 	return h.Enable(c)
 }
 
 // takeBack undoes Lend if no child is left, and reports whether it did.
 func (h *Handle) takeBack(enabled string) (bool, error) {
-	if lent, err := h.Attr(attrLent); lent == "" {
+	if lent, err := h.Attr(AttrLent); lent == "" {
 		return false, err
 	}
 	if children, err := h.Children(); err != nil || len(children) > 0 {

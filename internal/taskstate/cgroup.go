@@ -7,18 +7,8 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// The extended attributes of a cgroup.
-const (
-	// OwnerAttr is the ID of the task that has the cgroup to itself, or Shared.
-	// A restart often gets the same cgroup; this tells the old task's holder.
-	OwnerAttr = "task"
-	Shared    = "shared"
-
-	// killedAttr lists the latest tasks that were sent SIGKILL on purpose after
-	// an OOM kill. Whoever sees the exit may not be who sent the signal.
-	killedAttr = "killed"
-	maxKilled  = 16
-)
+// maxKilled bounds the list in cgfs.AttrKilled.
+const maxKilled = 16
 
 // CountOOMKills returns the cgroup's count, or Unknown.
 func CountOOMKills(cg *cgfs.Group) int64 {
@@ -52,10 +42,10 @@ func MarkKilled(cg *cgfs.Group, id string) error {
 		return nil
 	}
 	ids = append(ids[max(0, len(ids)+1-maxKilled):], id)
-	return cg.SetAttr(killedAttr, strings.Join(ids, " "))
+	return cg.SetAttr(cgfs.AttrKilled, strings.Join(ids, " "))
 }
 
 func killed(cg *cgfs.Group) []string {
-	list, _ := cg.Attr(killedAttr) // what cannot be read was not written either
+	list, _ := cg.Attr(cgfs.AttrKilled) // what cannot be read was not written either
 	return strings.Fields(list)
 }
