@@ -56,8 +56,17 @@ func (c *cli) doctor(*flag.FlagSet) action {
 func configFlags(flags *flag.FlagSet) *Config {
 	config := &Config{Env: []string{"PATH=" + os.Getenv("PATH")}}
 	limits := &config.Limits
-	flags.TextVar(&limits.MemoryMax, "memory", cgroupslib.Limit{}, "memory limit in `bytes`, such as 64M; turns swap off")
-	flags.TextVar(&limits.PidsMax, "pids", cgroupslib.Limit{}, "limit on the `number` of threads")
+	// An empty value is more likely an unset variable than a wish for no limit, or for root.
+	filled := func(name, usage string, set func(string) error) {
+		flags.Func(name, usage, func(s string) error {
+			if strings.TrimSpace(s) == "" {
+				return errors.New("it is empty")
+			}
+			return set(s)
+		})
+	}
+	filled("memory", "memory limit in `bytes`, such as 64M; turns swap off", func(s string) error { return limits.MemoryMax.UnmarshalText([]byte(s)) })
+	filled("pids", "limit on the `number` of threads", func(s string) error { return limits.PidsMax.UnmarshalText([]byte(s)) })
 	flags.Func("cpu-shares", "share of busy CPUs, as a `number` beside the usual 1024", func(s string) error {
 		n, err := strconv.ParseUint(s, 10, 31)
 		limits.CPUWeight = cgroupslib.Shares(int64(n))
@@ -71,7 +80,7 @@ func configFlags(flags *flag.FlagSet) *Config {
 		limits.CPUQuota = time.Duration(n * float64(cpuPeriod)).Round(time.Microsecond)
 		return nil
 	})
-	flags.Var(&config.CPUs, "cpus", "`list` of CPUs that no other task may use, such as 2-3,8")
+	filled("cpus", "`list` of CPUs that no other task may use, such as 2-3,8", config.CPUs.Set)
 	flags.Func("cores", "like -cpus, but any `number` of them", func(s string) error {
 		n, err := strconv.ParseUint(s, 10, 16)
 		config.Cores = int(n)
@@ -84,8 +93,8 @@ func configFlags(flags *flag.FlagSet) *Config {
 		config.Env = append(config.Env, s)
 		return nil
 	})
-	flags.StringVar(&config.Dir, "dir", "", "working `directory`")
-	flags.StringVar(&config.User, "user", "", "`name` or number of the user to run as")
+	filled("dir", "working `directory`", func(s string) error { config.Dir = s; return nil })
+	filled("user", "`name` or number of the user to run as", func(s string) error { config.User = s; return nil })
 	flags.BoolVar(&config.NetNS, "netns", false, "give the task a network namespace, with only loopback")
 	flags.BoolVar(&config.BestEffort, "best-effort", false, "start without whatever this host cannot enforce")
 	return config
@@ -142,12 +151,23 @@ func (c *cli) stats(*flag.FlagSet) action {
 }
 
 func (c *cli) logs(*flag.FlagSet) action {
-	return func(_ context.Context, args []string) error {
+	return func(ctx context.Context, args []string) error {
 		state := c.driver.state
 		if _, err := state.record(args[0]); err != nil {
 			return err
 		}
-		return errors.Join(copyFile(c.stdout, state.path(args[0], "stdout")), copyFile(c.stderr, state.path(args[0], "stderr")))
+		// A signal must end the command even if nobody reads its output.
+		done := make(chan error, 1)
+		go func() {
+			done <- errors.Join(copyFile(c.stdout, state.path(args[0], "stdout")), copyFile(c.stderr, state.path(args[0], "stderr")))
+		}()
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			c.status = failed // a message could block too
+			return nil
+		}
 	}
 }
 

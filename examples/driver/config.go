@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
@@ -30,6 +31,9 @@ func (c Config) check() error {
 	if c.Cores > 0 && !c.CPUs.IsEmpty() {
 		err = errors.Join(err, errors.New("give -cpus or -cores, not both"))
 	}
+	if len(c.Argv) > 0 && strings.HasPrefix(c.Argv[0], "-") {
+		err = errors.Join(err, fmt.Errorf("%s is no program: flags come before the task's name", c.Argv[0]))
+	}
 	return err
 }
 
@@ -45,7 +49,7 @@ type Record struct {
 // doWithout accepts the lack of something if the task chose best effort.
 func (r *Record) doWithout(what string, why error) error {
 	if !r.BestEffort {
-		return fmt.Errorf("%s: %w (-best-effort starts the task without)", what, why)
+		return fmt.Errorf("%s: %w (see driver doctor, or do without by -best-effort)", what, why)
 	}
 	r.Skipped = append(r.Skipped, fmt.Sprintf("%s: %v", what, why))
 	return nil

@@ -7,11 +7,14 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
+	"github.com/corral/corral/backoff"
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/oomscore"
 	"github.com/corral/corral/procs"
 )
 
@@ -71,6 +74,10 @@ func (d *Driver) Start(ctx context.Context, c Config) (err error) {
 	spec.Stdout, spec.Stderr = stdout, stderr
 	task, err := procs.Start(ctx, spec)
 	if err != nil {
+		kills, _ := oomscore.Kills(spec.Cgroup)
+		if n, _ := c.Limits.MemoryMax.Value(); n > 0 && (kills > 0 || errors.Is(err, syscall.ENOMEM)) {
+			err = fmt.Errorf("%w; it ran out of memory, with -memory at %d bytes", err, n)
+		}
 		return err
 	}
 	defer task.Close()
@@ -119,7 +126,13 @@ func (d *Driver) Recover(ctx context.Context, name string) (*procs.Task, error) 
 	if _, err := d.state.record(name); err != nil {
 		return nil, err
 	}
-	return procs.Recover(ctx, d.state.procsDir(name))
+	task, err := procs.Recover(ctx, d.state.procsDir(name))
+	if err != nil {
+		if _, removed := d.state.record(name); removed != nil { // by a Destroy meanwhile
+			return nil, removed
+		}
+	}
+	return task, err
 }
 
 // unknownExit is that of a task that outlived its supervisor, or died in a reboot.
@@ -186,20 +199,41 @@ func (d *Driver) Stats(ctx context.Context, name string) (u Usage, err error) {
 
 // Stop ends all the task's processes. Its exit, logs and CPUs stay until Destroy.
 func (d *Driver) Stop(ctx context.Context, name string, sig os.Signal, grace time.Duration) (procs.Exit, error) {
-	err := d.state.update(ctx, name, func(r *Record) { r.StopBy = time.Now().Add(grace) })
-	if err != nil {
-		return unknownExit, err
-	}
-	return d.stop(ctx, name, sig, grace) // unlocked, as the grace period may be long
-}
-
-func (d *Driver) stop(ctx context.Context, name string, sig os.Signal, grace time.Duration) (procs.Exit, error) {
-	task, err := d.Recover(ctx, name)
+	task, err := d.beginStop(ctx, name, time.Now().Add(grace))
 	if err != nil {
 		return unknownExit, ignore(err, procs.ErrGone)
 	}
 	defer task.Close()
-	return task.Stop(ctx, sig, grace)
+	return task.Stop(ctx, sig, grace) // unlocked, as the grace period may be long
+}
+
+// beginStop records the earliest deadline of any stop. It recovers the task under
+// the lock, or it might get a later one of the same name.
+func (d *Driver) beginStop(ctx context.Context, name string, by time.Time) (*procs.Task, error) {
+	unlock, err := d.state.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	r, err := d.state.record(name)
+	if err == nil && (r.StopBy.IsZero() || by.Before(r.StopBy)) {
+		r.StopBy = by
+		err = d.state.save(r)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.Recover(ctx, name)
+}
+
+func (d *Driver) kill(ctx context.Context, name string) error {
+	task, err := d.Recover(ctx, name)
+	if err != nil {
+		return ignore(err, procs.ErrGone)
+	}
+	defer task.Close()
+	_, err = task.Stop(ctx, os.Kill, 0)
+	return err
 }
 
 // Destroy removes all there is of a task. It kills one that runs only if forced.
@@ -229,11 +263,30 @@ func (d *Driver) Destroy(ctx context.Context, name string, force bool) error {
 // clear removes whatever there is of a task that has no record.
 func (d *Driver) clear(ctx context.Context, p *parent, name string) error {
 	return errors.Join(
-		d.state.removeTask(ctx, name),
+		d.removeTask(ctx, p, name),
 		p.remove(ctx, cgroupName(name)),
 		// Whoever may not delete a namespace has made none.
 		ignore(d.netns.Delete(ctx, d.netnsName(name)), fs.ErrPermission),
 	)
+}
+
+// removeTask kills a task and its supervisor, and removes its directory.
+func (d *Driver) removeTask(ctx context.Context, p *parent, name string) error {
+	dir := d.state.path(name, "")
+	if err := procs.Destroy(ctx, d.state.procsDir(name)); errors.Is(err, procs.ErrBadHandle) {
+		// Only its cgroup can still tell which processes are the task's.
+		g, missing := p.child(cgroupName(name))
+		if missing != nil {
+			return fmt.Errorf("%w; end any process of the task yourself, and delete %s", err, dir)
+		} else if err := g.Kill(ctx); err != nil {
+			return err
+		}
+	} else if err != nil {
+		return err
+	}
+	// A supervisor that could not be waited for may be writing the exit.
+	policy := backoff.Policy{Base: 10 * time.Millisecond, MaxAttempts: 4}
+	return policy.Retry(ctx, func(context.Context) error { return os.RemoveAll(dir) })
 }
 
 // Swept is what GC removed.
@@ -246,6 +299,7 @@ type Swept struct {
 // GC finishes what a crash interrupted. The lock keeps starts out meanwhile, so
 // it needs no grace period. One failure does not stop the rest.
 func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
+	swept = Swept{[]string{}, []string{}, []string{}} // not null in JSON
 	unlock, err := d.state.lock(ctx)
 	if err != nil {
 		return swept, err
@@ -255,9 +309,13 @@ func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
 	if err != nil {
 		return swept, err
 	}
-	var errs []error
+	p, err := d.findParent(ctx)
+	errs := []error{err}
+	if err != nil {
+		p = &parent{}
+	}
 	for _, name := range unwanted {
-		if err := d.state.removeTask(ctx, name); err != nil {
+		if err := d.removeTask(ctx, p, name); err != nil {
 			errs = append(errs, err)
 		} else {
 			swept.Tasks = append(swept.Tasks, name)
@@ -268,16 +326,13 @@ func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
 		cgroups, namespaces = append(cgroups, cgroupName(name)), append(namespaces, d.netnsName(name))
 		r, err := d.state.record(name)
 		if err == nil && !r.StopBy.IsZero() && time.Now().After(r.StopBy) {
-			_, err = d.stop(ctx, name, os.Kill, 0)
+			err = d.kill(ctx, name)
 		}
 		errs = append(errs, err)
 	}
-	p, err := d.findParent(ctx)
-	if err == nil {
-		swept.Cgroups, err = p.reconcile(ctx, cgroups)
-	}
+	removed, err := p.reconcile(ctx, cgroups)
 	report, netnsErr := d.netns.Reconcile(ctx, fixed(namespaces), netnsutil.WithGrace(0))
-	swept.Namespaces = report.Removed
+	swept.Cgroups, swept.Namespaces = append(swept.Cgroups, removed...), append(swept.Namespaces, report.Removed...)
 	errs = append(errs, err, ignore(netnsErr, fs.ErrPermission), d.retireParent(ctx))
 	return swept, errors.Join(errs...)
 }

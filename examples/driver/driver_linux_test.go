@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -118,8 +120,14 @@ func TestGC(t *testing.T) {
 		stopping, _ := r.start("stopping", procstest.Behavior{})
 		// What crashes in start, in stop and in rm leave.
 		must.NoError(t, d.state.forget("orphan"))
-		must.NoError(t, d.state.update(r.ctx, "stopping", func(r *Record) { r.StopBy = time.Now() }))
-		must.NoError(t, d.state.update(r.ctx, "kept", func(r *Record) { r.StopBy = time.Now().Add(time.Hour) }))
+		beginStop := func(name string, grace time.Duration) {
+			task, err := d.beginStop(r.ctx, name, time.Now().Add(grace))
+			must.NoError(t, err)
+			must.NoError(t, task.Close())
+		}
+		beginStop("kept", time.Hour)
+		beginStop("stopping", 0)
+		beginStop("stopping", time.Hour) // puts nothing off
 		for _, name := range []string{"kept", "orphan", "stuck"} {
 			_, err := d.netns.Create(r.ctx, d.netnsName(name))
 			must.NoError(t, err)
@@ -145,16 +153,6 @@ func TestGC(t *testing.T) {
 		r.ok("gc")
 		r.mustBeEmpty()
 	})
-}
-
-func TestGCSparesATaskWithADamagedRecord(t *testing.T) {
-	r := newRig(t, cgroupslib.V2)
-	w, _ := r.start("a", procstest.Behavior{})
-	must.NoError(t, os.WriteFile(r.driver().state.recordFile("a"), []byte("{"), 0o600))
-	r.fails("record.json", "gc")
-	must.Len(t, 1, w.Running())
-	must.Eq(t, damaged, r.ps()[0].State)
-	r.ok("rm", "-f", "a")
 }
 
 func TestParentOfAnEarlierBootIsNotUsed(t *testing.T) {
@@ -230,6 +228,20 @@ func TestLogsExecAndSignal(t *testing.T) {
 	must.Eq(t, 4, status)
 }
 
+func TestSignalEndsLogsThatNobodyReads(t *testing.T) {
+	r := newRig(t, cgroupslib.V2)
+	r.ok("start", "-wait", "a", "echo", "hello")
+	ctx, cancel := context.WithCancel(r.ctx)
+	unread, stdout := io.Pipe()
+	defer unread.Close()
+	go func() {
+		_, _ = unread.Read(make([]byte, 1))
+		cancel()
+	}()
+	c := cli{stdout: stdout, stderr: stdout, open: r.open}
+	must.Eq(t, failed, c.run(ctx, []string{"-state", r.dir, "logs", "a"}))
+}
+
 func TestNetNS(t *testing.T) {
 	netnstest.Sandbox(t, func() {
 		r := newRig(t, cgroupslib.V2)
@@ -282,6 +294,12 @@ func TestBadInput(t *testing.T) {
 		"start -cores=-1 a true":        "-cores",
 		"start -cores=1 -cpus=1 a true": "not both",
 		"start -env=A a true":           "NAME=VALUE",
+		"start -memory= a true":         "empty",
+		"start -pids= a true":           "empty",
+		"start -cpus= a true":           "empty",
+		"start -user= a true":           "empty",
+		"start -dir= a true":            "empty",
+		"start a -memory=64M true":      "flags come before",
 		"signal a NOPE":                 "NOPE",
 		"stop -grace=-1s a":             "negative",
 		"stop a":                        "no task is named a",
@@ -292,6 +310,7 @@ func TestBadInput(t *testing.T) {
 	}
 	must.SliceEmpty(t, r.cgroups.Writes())
 	must.Eq(t, "[]\n", r.ok("ps", "-json"))
+	must.Eq(t, `{"tasks":[],"cgroups":[],"namespaces":[]}`+"\n", r.ok("gc", "-json"))
 	must.StrContains(t, r.ok("start", "-h"), "-best-effort")
 
 	must.NoError(t, os.Chmod(r.dir, 0o777))

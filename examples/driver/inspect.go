@@ -36,7 +36,7 @@ type Status struct {
 func (d *Driver) Inspect(ctx context.Context, name string) (s Status) {
 	var task *procs.Task
 	if s.Record, s.err = d.state.record(name); s.err == nil {
-		task, s.err = procs.Recover(ctx, d.state.procsDir(name))
+		task, s.err = d.Recover(ctx, name)
 	}
 	if errors.Is(s.err, procs.ErrGone) {
 		return Status{Record: s.Record, State: lost}

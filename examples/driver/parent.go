@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 
@@ -48,8 +49,10 @@ func (d *Driver) saveParent(loc cgroupslib.Location, ready bool) error {
 // loadParent returns nil if no parent was recorded since the machine started.
 func (d *Driver) loadParent() (*parentRecord, error) {
 	var r parentRecord
-	if err := readJSON(d.state.parentFile(), &r); err != nil {
-		return nil, ignore(err, fs.ErrNotExist)
+	if err := readJSON(d.state.parentFile(), &r); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; delete the file, then run driver doctor from the cgroup of the first start", err)
 	}
 	if boot, err := bootID(); err != nil || boot != r.BootID {
 		return nil, err

@@ -113,6 +113,11 @@ func TestRealOOM(t *testing.T) {
 	out, _, status := in.run("wait", "hog")
 	must.Eq(t, 137, status)
 	must.True(t, decode[procs.Exit](t, out).OOMKilled)
+
+	if !testenv.InGuest() { // how so small a limit fails depends on the kernel
+		_, stderr, _ := in.run("start", "-memory=64", "unitless", "true")
+		must.StrContains(t, stderr, "64 bytes")
+	}
 }
 
 func TestPlainUser(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 
 // A stateDir is the absolute path of all that the driver remembers:
 //
+//	ID.driver                the directory is a driver's, and has not moved
 //	parent.json              where the parent cgroup is
 //	tasks/NAME/record.json   the task is wanted
 //	tasks/NAME/stdout        and stderr
@@ -29,13 +30,37 @@ func openStateDir(dir string) (stateDir, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := os.MkdirAll(filepath.Join(dir, "tasks"), 0o700); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
 	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return "", err
 	}
-	return stateDir(dir), checkPrivate(dir)
+	if err := checkPrivate(dir); err != nil {
+		return "", err
+	}
+	s := stateDir(dir)
+	if err := s.own(); err != nil {
+		return "", err
+	}
+	return s, os.MkdirAll(s.path("", ""), 0o700)
+}
+
+// own marks an empty directory as the driver's, and refuses any other that lacks
+// the mark: GC would delete a stranger's files, and a copy names the original's tasks.
+func (s stateDir) own() error {
+	entries, err := os.ReadDir(string(s))
+	if err != nil {
+		return err
+	}
+	mark := filepath.Join(string(s), s.id()+".driver")
+	if len(entries) == 0 {
+		return os.WriteFile(mark, nil, 0o600)
+	}
+	if _, err = os.Stat(mark); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s holds other files, or was moved or copied: give a new or empty state directory", s)
+	}
+	return err
 }
 
 // id names the parent cgroup and owns the namespaces, so that drivers with
@@ -122,34 +147,12 @@ func (s stateDir) record(task string) (r Record, err error) {
 
 func (s stateDir) save(r Record) error { return writeJSON(s.recordFile(r.Name), r) }
 
-func (s stateDir) update(ctx context.Context, task string, change func(*Record)) error {
-	unlock, err := s.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	r, err := s.record(task)
-	if err != nil {
-		return err
-	}
-	change(&r)
-	return s.save(r)
-}
-
 // forget makes a task unwanted, if it is not so already.
 func (s stateDir) forget(task string) error {
 	if err := checkName(task); err != nil {
 		return err
 	}
 	return removeJSON(s.recordFile(task))
-}
-
-// removeTask kills a task and its supervisor, and removes its directory.
-func (s stateDir) removeTask(ctx context.Context, task string) error {
-	if err := procs.Destroy(ctx, s.procsDir(task)); err != nil {
-		return err
-	}
-	return os.RemoveAll(s.path(task, ""))
 }
 
 func (s stateDir) openLogs(task string) (stdout, stderr *os.File, err error) {
