@@ -99,6 +99,9 @@ func (b *box) makeGroup(ctx context.Context) (err error) {
 // reserve confines the command to some CPUs. Each run has a partition to itself, so it
 // keeps no other run off them; examples/driver shares one between its tasks.
 func (b *box) reserve(ctx context.Context, limits cgroupslib.Limits) (*cgroupslib.Group, error) {
+	if b.parent == nil {
+		return nil, fmt.Errorf("the task has no cgroup: %w", cgroupslib.ErrUnavailable)
+	}
 	partition, err := cpuset.OpenPartition(ctx, b.parent)
 	if err != nil {
 		return nil, err

@@ -7,9 +7,12 @@
 // env(1), it exits with 125 if it fails itself, 126 if the command cannot be run, and
 // 127 if it is not found.
 //
-// It keeps no state, so after a SIGKILL its corral-run-* cgroup and namespace stay;
-// examples/driver shows how to survive that. In a delegated v2 cgroup, the corral-caller
-// leaf that it moves into goes with that cgroup.
+// Ctrl-C or SIGTERM sends the command SIGTERM, and a second Ctrl-C kills it. The command
+// has a session of its own, so it cannot open /dev/tty and Ctrl-Z does not reach it.
+//
+// Run keeps no state, so after a SIGKILL the command and its corral-run-* cgroup and
+// namespace stay; examples/driver shows how to survive that. In a delegated v2 cgroup,
+// the corral-caller leaf that it moves into goes with that cgroup.
 package main
 
 import (
@@ -52,8 +55,13 @@ func parse(args []string) (o options, err error) {
 	f.Func("memory", "memory limit, a `size` such as 64M, 64MiB, 1.5g or max; turns swap off", into(&o.limits.MemoryMax))
 	f.Func("pids", "limit on the `number` of processes and threads", into(&o.limits.PidsMax))
 	shares := f.Uint64("cpu-shares", 0, "share of busy CPUs, 2 to 262144; other tasks have 1024")
-	f.Var(&o.cpus, "cpus", "run on this `list` of CPUs, such as 0-3,8")
-	f.UintVar(&o.cores, "cores", 0, "run on this `number` of CPUs, picked as whole cores on near nodes")
+	f.Func("cpus", "run on this `list` of CPUs, such as 0-3,8; other runs are not kept off them", func(text string) error {
+		if err := o.cpus.Set(text); err != nil || !o.cpus.IsEmpty() {
+			return err
+		}
+		return errors.New("want at least one CPU")
+	})
+	f.UintVar(&o.cores, "cores", 0, "run on this `number` of CPUs, picked as whole cores on near nodes; other runs pick the same ones")
 	f.BoolVar(&o.netns, "netns", false, "run in a new network namespace, with only loopback")
 	f.Func("oom-score-adj", "OOM `score`, -1000 to 1000", func(text string) error {
 		n, err := strconv.Atoi(text)
@@ -132,16 +140,8 @@ func run(ctx context.Context, b *box) (code int, err error) {
 	}
 	// A signal from here on may find the command running, which is then owed its grace.
 	task, err := start(context.WithoutCancel(ctx), b)
-	if e, ok := errors.AsType[*procs.StartError](err); ok && e.Step == procs.StepExec {
-		if errors.Is(err, fs.ErrNotExist) {
-			return notFound, err
-		}
-		return cannotRun, err
-	} else if err != nil {
-		if kills, _ := oomscore.Kills(b.group); kills > 0 {
-			err = fmt.Errorf("%w; it was OOM-killed, with -memory at %v bytes", err, b.limits.MemoryMax)
-		}
-		return failed, err
+	if err != nil {
+		return explain(b, err)
 	}
 	defer task.Close()
 
@@ -172,6 +172,24 @@ func start(ctx context.Context, b *box) (*procs.Task, error) {
 		return procs.Start(ctx, spec)
 	}
 	return task, err
+}
+
+// explain returns the exit status and the message for a start that failed.
+func explain(b *box, err error) (int, error) {
+	kills, _ := oomscore.Kills(b.group)
+	limit, limited := b.limits.MemoryMax.Value()
+	e, _ := errors.AsType[*procs.StartError](err)
+	switch {
+	case limited && limit != cgroupslib.Unlimited && (kills > 0 || errors.Is(err, syscall.ENOMEM)):
+		return failed, fmt.Errorf("%w; it ran out of memory, with -memory at %d bytes", err, limit)
+	case b.argv[0] == "":
+		return notFound, errors.New("the command's name is empty")
+	case e == nil || e.Step != procs.StepExec:
+		return failed, err
+	case errors.Is(err, fs.ErrNotExist):
+		return notFound, err
+	}
+	return cannotRun, err
 }
 
 func outcome(exit procs.Exit) string {

@@ -84,6 +84,10 @@ func TestOOMDemonstration(t *testing.T) {
 	r.is(t, 0)
 	must.Eq(t, 1, strings.Count(r.stdout, ": "), must.Sprint("want loopback alone: ", r.stdout))
 	must.StrContains(t, r.stdout, "/corral-run-")
+
+	if !testenv.InGuest() { // how so small a limit fails depends on the kernel
+		output(t, command(t, "-memory", "64", "true")).is(t, 125, "-memory at 64 bytes")
+	}
 }
 
 func TestExitCodes(t *testing.T) {
@@ -99,6 +103,8 @@ func TestExitCodes(t *testing.T) {
 		{"-memory|lots|true", 125, `"lots" is not an amount`},
 		{"-memory||true", 125, "want an amount"},
 		{"-pids|9999999|true", 125, "PidsMax is 9999999"},
+		{"-cpus||true", 125, "at least one CPU"},
+		{"", 127, "name is empty"},
 		{"-cpus|3-1|true", 125, "3-1"},
 		{"-cpus|0|-cores|1|true", 125, "not both"},
 		{"-oom-score-adj|1001|true", 125, "1001"},
