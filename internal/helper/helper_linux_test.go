@@ -71,15 +71,9 @@ func TestHelperObeysOnlyItsParent(t *testing.T) {
 	must.ErrorContains(t, err, "only from its parent")
 }
 
-func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
-	if testcg.Host(t).Mode() == cgroupslib.V1 {
-		t.Skip("needs a v2 tree")
-	}
-	g := testcg.Child(t, testcg.ParentOn(t, testcg.Unified(t)), "task", cgroupslib.Limits{})
-	must.NoError(t, g.Freeze(testenv.Context(t)))
-	dir, err := os.Open(g.Dir("freezer"))
-	must.NoError(t, err)
-	defer dir.Close()
+// cancelFrozenClone checks that a child which freezes in g holds up nothing of the caller's.
+func cancelFrozenClone(t *testing.T, g *cgroupslib.Group, files Files, cgroup int, rescue func(pid int)) {
+	t.Helper()
 	r, w, err := os.Pipe()
 	must.NoError(t, err)
 	defer r.Close()
@@ -87,12 +81,12 @@ func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	result, fd := make(chan error, 1), int(dir.Fd())
+	result := make(chan error, 1)
 	go func() {
-		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, Files{Stdio: [3]int{fd, fd, fd}}, fd, nil)
+		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, files, cgroup, rescue)
 		result <- err
 	}()
-	testenv.Eventually(t, "the child to be born", func() bool {
+	testenv.Eventually(t, "the child to be in the cgroup", func() bool {
 		pids, _ := g.Procs()
 		return len(pids) > 0 || len(result) > 0
 	})
@@ -107,6 +101,19 @@ func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
 	must.ErrorIs(t, err, context.Canceled)
 }
 
+func TestCloneIntoFrozenCgroupCanBeCancelled(t *testing.T) {
+	if testcg.Host(t).Mode() == cgroupslib.V1 {
+		t.Skip("needs a v2 tree")
+	}
+	g := testcg.Child(t, testcg.ParentOn(t, testcg.Unified(t)), "task", cgroupslib.Limits{})
+	must.NoError(t, g.Freeze(testenv.Context(t)))
+	dir, err := os.Open(g.Dir("freezer"))
+	must.NoError(t, err)
+	defer dir.Close()
+	fd := int(dir.Fd())
+	cancelFrozenClone(t, g, Files{Stdio: [3]int{fd, fd, fd}}, fd, nil)
+}
+
 func TestCloneThatJoinsAFrozenCgroupCanBeCancelled(t *testing.T) {
 	testenv.Root(t)
 	parent := testcg.Parent(t)
@@ -117,10 +124,6 @@ func TestCloneThatJoinsAFrozenCgroupCanBeCancelled(t *testing.T) {
 	if !entry.JoinsDirectly() {
 		t.Skip("needs cgroup v1")
 	}
-	r, w, err := os.Pipe()
-	must.NoError(t, err)
-	defer r.Close()
-	defer w.Close()
 	null, err := os.Open(os.DevNull)
 	must.NoError(t, err)
 	defer null.Close()
@@ -132,27 +135,7 @@ func TestCloneThatJoinsAFrozenCgroupCanBeCancelled(t *testing.T) {
 		files.Join = append(files.Join, int(f.Fd()))
 	}
 	must.NoError(t, parent.Freeze(testenv.Context(t)))
-
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	result := make(chan error, 1)
-	go func() {
-		_, err := Clone(ctx, &Program{Path: "/bin/sh"}, files, -1, entry.Rescue)
-		result <- err
-	}()
-	testenv.Eventually(t, "the child to join", func() bool {
-		pids, _ := g.Procs()
-		return len(pids) > 0 || len(result) > 0
-	})
-	runtime.GC() // which stops the world
-	w.Close()
-	_, err = r.Read(make([]byte, 1))
-	must.ErrorIs(t, err, io.EOF) // the child holds no copy
-	cancel()
-	if err = <-result; errors.Is(err, ErrNeedsHelper) {
-		t.Skip("no direct clone here")
-	}
-	must.ErrorIs(t, err, context.Canceled)
+	cancelFrozenClone(t, g, files, -1, entry.Rescue)
 	frozen, err := parent.Frozen()
 	must.NoError(t, err)
 	must.True(t, frozen)
