@@ -52,8 +52,6 @@ func (d *Driver) Start(ctx context.Context, c Config) (err error) {
 	}
 	defer func() {
 		if err != nil {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-			defer cancel()
 			err = errors.Join(err, d.clear(ctx, p, c.Name), d.retireParent(ctx))
 		}
 	}()
@@ -262,6 +260,8 @@ func (d *Driver) Destroy(ctx context.Context, name string, force bool) error {
 
 // clear removes whatever there is of a task that has no record.
 func (d *Driver) clear(ctx context.Context, p *parent, name string) error {
+	ctx, cancel := finishing(ctx)
+	defer cancel()
 	return errors.Join(
 		d.removeTask(ctx, p, name),
 		p.remove(ctx, cgroupName(name)),
@@ -335,6 +335,11 @@ func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
 	swept.Cgroups, swept.Namespaces = append(swept.Cgroups, removed...), append(swept.Namespaces, report.Removed...)
 	errs = append(errs, err, ignore(netnsErr, fs.ErrPermission), d.retireParent(ctx))
 	return swept, errors.Join(errs...)
+}
+
+// finishing is for a removal, which a signal must not leave half done.
+func finishing(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 }
 
 func fixed(names []string) func(context.Context) ([]string, error) {

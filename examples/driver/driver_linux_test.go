@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -62,6 +63,38 @@ func TestFailedStartLeavesNothing(t *testing.T) {
 		r.fails("pids.max", "start", "-pids=9", "a", "true")
 		restore()
 		r.mustBeEmpty()
+	})
+}
+
+// interrupted is a context that ends once it has been asked so many times.
+type interrupted struct {
+	context.Context
+	cancel func()
+	left   atomic.Int64
+}
+
+func (c *interrupted) Err() error {
+	if c.left.Add(-1) < 0 {
+		c.cancel()
+	}
+	return c.Context.Err()
+}
+
+func TestInterruptedStartLeavesNothing(t *testing.T) {
+	onBothVersions(t, func(t *testing.T, r *rig) {
+		for n := int64(0); ; n++ {
+			ctx := new(interrupted)
+			ctx.Context, ctx.cancel = context.WithCancel(r.ctx)
+			ctx.left.Store(n)
+			err := r.driver().Start(ctx, Config{Name: "a", Argv: []string{"true"}, Cores: 1})
+			ctx.cancel()
+			if err == nil {
+				must.Positive(t, n)
+				return
+			}
+			must.ErrorIs(t, err, context.Canceled)
+			r.mustBeEmpty()
+		}
 	})
 }
 

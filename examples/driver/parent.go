@@ -91,9 +91,13 @@ func (d *Driver) claimParent(ctx context.Context) (*parent, error) {
 		return &parent{lacks: err}, errors.Join(ignore(err, cgroupslib.ErrUnavailable), d.removeParent(ctx))
 	}
 	if err := d.saveParent(group.Location(), true); err != nil {
-		return nil, errors.Join(err, group.Remove(ctx))
+		return nil, errors.Join(err, d.removeParent(ctx))
 	}
-	return openParent(ctx, group)
+	p, err := openParent(ctx, group)
+	if err != nil {
+		return nil, errors.Join(err, d.retireParent(ctx))
+	}
+	return p, nil
 }
 
 // firstClaim records the parent before it makes it. Otherwise a crash could leave
@@ -127,6 +131,8 @@ func (d *Driver) retireParent(ctx context.Context) error {
 }
 
 func (d *Driver) removeParent(ctx context.Context) error {
+	ctx, cancel := finishing(ctx)
+	defer cancel()
 	r, err := d.loadParent()
 	if err != nil {
 		return err
