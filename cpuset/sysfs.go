@@ -190,7 +190,14 @@ func (r *sysReader) nodeIDs() Set {
 	if ids, ok := r.set(nodeDir + "online"); ok {
 		return ids
 	}
-	entries, _ := fs.ReadDir(r.sys, strings.TrimSuffix(nodeDir, "/"))
+	// fs.ReadDir would link a sort, which a set does not need.
+	var entries []fs.DirEntry
+	if f, err := r.sys.Open(strings.TrimSuffix(nodeDir, "/")); err == nil {
+		defer f.Close()
+		if dir, ok := f.(fs.ReadDirFile); ok {
+			entries, _ = dir.ReadDir(-1)
+		}
+	}
 	var b bitmap
 	for _, entry := range entries {
 		digits, ok := strings.CutPrefix(entry.Name(), "node")

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"syscall"
 	"time"
 
@@ -148,7 +149,7 @@ func list(ctx context.Context, parent string) ([]State, error) {
 	if err := cgfs.NeedContext(ctx); err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(parent)
+	entries, err := readDir(parent)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -164,6 +165,18 @@ func list(ctx context.Context, parent string) ([]State, error) {
 		states = append(states, state)
 	}
 	return states, nil
+}
+
+// readDir is os.ReadDir, which would link a sort of its own.
+func readDir(path string) ([]fs.DirEntry, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.ReadDir(-1)
+	sort.Slice(entries, func(i, j int) bool { return entries[i].Name() < entries[j].Name() })
+	return entries, err
 }
 
 func (s *State) read(ctx context.Context) error {
