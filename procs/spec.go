@@ -132,7 +132,8 @@ const RlimitInfinity uint64 = math.MaxUint64
 func Start(ctx context.Context, spec Spec) (*Task, error) { return start(ctx, spec) }
 
 // Command is a second program to run beside a task. The fields are as in [Spec],
-// except that a nil Env and an empty Dir stand for the task's.
+// except that a nil Env and an empty Dir stand for those of the task's Spec. If
+// that had no Dir either, the command starts in the caller's.
 type Command struct {
 	Argv           []string
 	Env            []string

@@ -224,16 +224,6 @@ func (d *Driver) beginStop(ctx context.Context, name string, by time.Time) (*pro
 	return d.Recover(ctx, name)
 }
 
-func (d *Driver) kill(ctx context.Context, name string) error {
-	task, err := d.Recover(ctx, name)
-	if err != nil {
-		return ignore(err, procs.ErrGone)
-	}
-	defer task.Close()
-	_, err = task.Stop(ctx, os.Kill, 0)
-	return err
-}
-
 // Destroy removes all there is of a task. It kills one that runs only if forced.
 func (d *Driver) Destroy(ctx context.Context, name string, force bool) error {
 	unlock, err := d.state.lock(ctx)
@@ -289,61 +279,9 @@ func (d *Driver) removeTask(ctx context.Context, p *parent, name string) error {
 	return policy.Retry(ctx, func(context.Context) error { return os.RemoveAll(dir) })
 }
 
-// Swept is what GC removed.
-type Swept struct {
-	Tasks      []string `json:"tasks"`
-	Cgroups    []string `json:"cgroups"`
-	Namespaces []string `json:"namespaces"`
-}
-
-// GC finishes what a crash interrupted. The lock keeps starts out meanwhile, so
-// it needs no grace period. One failure does not stop the rest.
-func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
-	swept = Swept{[]string{}, []string{}, []string{}} // not null in JSON
-	unlock, err := d.state.lock(ctx)
-	if err != nil {
-		return swept, err
-	}
-	defer unlock()
-	wanted, unwanted, err := d.state.names()
-	if err != nil {
-		return swept, err
-	}
-	p, err := d.findParent(ctx)
-	errs := []error{err}
-	if err != nil {
-		p = &parent{}
-	}
-	for _, name := range unwanted {
-		if err := d.removeTask(ctx, p, name); err != nil {
-			errs = append(errs, err)
-		} else {
-			swept.Tasks = append(swept.Tasks, name)
-		}
-	}
-	var cgroups, namespaces []string
-	for _, name := range wanted {
-		cgroups, namespaces = append(cgroups, cgroupName(name)), append(namespaces, d.netnsName(name))
-		r, err := d.state.record(name)
-		if err == nil && !r.StopBy.IsZero() && time.Now().After(r.StopBy) {
-			err = d.kill(ctx, name)
-		}
-		errs = append(errs, err)
-	}
-	removed, err := p.reconcile(ctx, cgroups)
-	report, netnsErr := d.netns.Reconcile(ctx, fixed(namespaces), netnsutil.WithGrace(0))
-	swept.Cgroups, swept.Namespaces = append(swept.Cgroups, removed...), append(swept.Namespaces, report.Removed...)
-	errs = append(errs, err, ignore(netnsErr, fs.ErrPermission), d.retireParent(ctx))
-	return swept, errors.Join(errs...)
-}
-
 // finishing is for a removal, which a signal must not leave half done.
 func finishing(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-}
-
-func fixed(names []string) func(context.Context) ([]string, error) {
-	return func(context.Context) ([]string, error) { return names, nil }
 }
 
 func ignore(err error, harmless ...error) error {
