@@ -74,14 +74,11 @@ func (s *Sampler) open(n cgfs.Node) error {
 	} else {
 		defer h.Close()
 	}
-	offered, err := h.Offered()
-	if err != nil {
-		return err
-	}
+	// A controller that is not passed on has no files, so there is no need to ask.
 	lacking := false
 	for i := range sources {
 		src := &sources[i]
-		if src.controller&offered == 0 {
+		if src.controller&n.Hierarchy.Controllers == 0 {
 			continue
 		}
 		f, err := h.Raw.Open(src.file)
@@ -90,13 +87,11 @@ func (s *Sampler) open(n cgfs.Node) error {
 			s.files = append(s.files, openSource{src, n, f})
 		case !errors.Is(err, fs.ErrNotExist):
 			return h.Explain("open", src.file, err)
-		case src.certain && n.Path != "/" && !h.Raw.Alive():
-			return ErrGone
 		default:
 			lacking = true
 		}
 	}
-	if lacking && !h.Has("cgroup.procs") {
+	if lacking && !h.Raw.Alive() {
 		return ErrGone
 	}
 	return nil

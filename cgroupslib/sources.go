@@ -12,10 +12,7 @@ import (
 type source struct {
 	controller cgfs.Controller
 	file       string
-	// A cgroup that has the controller and is no root lacks a certain file only
-	// while it is being removed.
-	certain bool
-	parse   func(data []byte, s *Stats)
+	parse      func(data []byte, s *Stats)
 }
 
 // userTick is the unit of cpuacct.stat on every architecture that Go supports.
@@ -23,45 +20,45 @@ const userTick = 10 * time.Millisecond
 
 // In both lists, the current use of memory comes before memory.stat, which needs it.
 var sourcesV1 = []source{
-	{cgfs.CPUAcct, "cpuacct.usage", true, func(data []byte, s *Stats) { s.CPU.Total = span(data, time.Nanosecond) }},
-	{cgfs.CPUAcct, "cpuacct.stat", true, func(data []byte, s *Stats) {
+	{cgfs.CPUAcct, "cpuacct.usage", func(data []byte, s *Stats) { s.CPU.Total = span(data, time.Nanosecond) }},
+	{cgfs.CPUAcct, "cpuacct.stat", func(data []byte, s *Stats) {
 		s.CPU.User, s.CPU.System = span(cgfs.Value(data, "user"), userTick), span(cgfs.Value(data, "system"), userTick)
 	}},
-	{cgfs.CPU, "cpu.stat", false, parseCPU},
-	{cgfs.Memory, "memory.usage_in_bytes", true, func(data []byte, s *Stats) { s.Memory.Current = count(data) }},
-	{cgfs.Memory, "memory.max_usage_in_bytes", true, func(data []byte, s *Stats) { s.Memory.Peak = count(data) }},
-	{cgfs.Memory, "memory.stat", true, func(data []byte, s *Stats) {
+	{cgfs.CPU, "cpu.stat", parseCPU},
+	{cgfs.Memory, "memory.usage_in_bytes", func(data []byte, s *Stats) { s.Memory.Current = count(data) }},
+	{cgfs.Memory, "memory.max_usage_in_bytes", func(data []byte, s *Stats) { s.Memory.Peak = count(data) }},
+	{cgfs.Memory, "memory.stat", func(data []byte, s *Stats) {
 		s.Memory.Anon, s.Memory.File = count(cgfs.Value(data, "total_rss")), count(cgfs.Value(data, "total_cache"))
 		s.Memory.Swap = count(cgfs.Value(data, "total_swap"))
 		s.Memory.setWorkingSet(count(cgfs.Value(data, "total_inactive_file")))
 	}},
-	{cgfs.Memory, "memory.oom_control", true, func(data []byte, s *Stats) { s.Memory.OOMKills = count(cgfs.Value(data, "oom_kill")) }},
-	{cgfs.Pids, "pids.peak", false, parsePidsPeak},
-	{cgfs.Pids, "pids.events", false, parsePidsEvents},
-	{cgfs.Pids, "pids.current", true, parsePidsCurrent},
-	{cgfs.IO, "blkio.throttle.io_service_bytes_recursive", false, func(data []byte, s *Stats) { s.IO.ReadBytes, s.IO.WriteBytes = sumBlkio(data) }},
-	{cgfs.IO, "blkio.throttle.io_serviced_recursive", false, func(data []byte, s *Stats) { s.IO.Reads, s.IO.Writes = sumBlkio(data) }},
+	{cgfs.Memory, "memory.oom_control", func(data []byte, s *Stats) { s.Memory.OOMKills = count(cgfs.Value(data, "oom_kill")) }},
+	{cgfs.Pids, "pids.peak", parsePidsPeak},
+	{cgfs.Pids, "pids.events", parsePidsEvents},
+	{cgfs.Pids, "pids.current", parsePidsCurrent},
+	{cgfs.IO, "blkio.throttle.io_service_bytes_recursive", func(data []byte, s *Stats) { s.IO.ReadBytes, s.IO.WriteBytes = sumBlkio(data) }},
+	{cgfs.IO, "blkio.throttle.io_serviced_recursive", func(data []byte, s *Stats) { s.IO.Reads, s.IO.Writes = sumBlkio(data) }},
 }
 
 var sourcesV2 = []source{
-	{cgfs.CPUAcct | cgfs.CPU, "cpu.stat", false, parseCPU},
-	{cgfs.Memory, "memory.peak", false, func(data []byte, s *Stats) { s.Memory.Peak = count(data) }},
-	{cgfs.Memory, "memory.swap.current", false, func(data []byte, s *Stats) { s.Memory.Swap = count(data) }},
-	{cgfs.Memory, "memory.current", true, func(data []byte, s *Stats) { s.Memory.Current = count(data) }},
-	{cgfs.Memory, "memory.stat", true, func(data []byte, s *Stats) {
+	{cgfs.CPUAcct | cgfs.CPU, "cpu.stat", parseCPU},
+	{cgfs.Memory, "memory.peak", func(data []byte, s *Stats) { s.Memory.Peak = count(data) }},
+	{cgfs.Memory, "memory.swap.current", func(data []byte, s *Stats) { s.Memory.Swap = count(data) }},
+	{cgfs.Memory, "memory.current", func(data []byte, s *Stats) { s.Memory.Current = count(data) }},
+	{cgfs.Memory, "memory.stat", func(data []byte, s *Stats) {
 		s.Memory.Anon, s.Memory.File = count(cgfs.Value(data, "anon")), count(cgfs.Value(data, "file"))
 		s.Memory.setWorkingSet(count(cgfs.Value(data, "inactive_file")))
 	}},
-	{cgfs.Memory, "memory.events", true, func(data []byte, s *Stats) {
+	{cgfs.Memory, "memory.events", func(data []byte, s *Stats) {
 		s.Memory.OOMEvents, s.Memory.OOMKills = count(cgfs.Value(data, "oom")), count(cgfs.Value(data, "oom_kill"))
 	}},
-	{cgfs.Pids, "pids.peak", false, parsePidsPeak},
-	{cgfs.Pids, "pids.events", false, parsePidsEvents},
-	{cgfs.Pids, "pids.current", true, parsePidsCurrent},
-	{cgfs.IO, "io.stat", true, parseIO},
-	{cgfs.All, "cpu.pressure", false, func(data []byte, s *Stats) { s.Pressure.CPU = parsePressure(data) }},
-	{cgfs.All, "memory.pressure", false, func(data []byte, s *Stats) { s.Pressure.Memory = parsePressure(data) }},
-	{cgfs.All, "io.pressure", false, func(data []byte, s *Stats) { s.Pressure.IO = parsePressure(data) }},
+	{cgfs.Pids, "pids.peak", parsePidsPeak},
+	{cgfs.Pids, "pids.events", parsePidsEvents},
+	{cgfs.Pids, "pids.current", parsePidsCurrent},
+	{cgfs.IO, "io.stat", parseIO},
+	{cgfs.All, "cpu.pressure", func(data []byte, s *Stats) { parsePressure(data, &s.Pressure.CPU) }},
+	{cgfs.All, "memory.pressure", func(data []byte, s *Stats) { parsePressure(data, &s.Pressure.Memory) }},
+	{cgfs.All, "io.pressure", func(data []byte, s *Stats) { parsePressure(data, &s.Pressure.IO) }},
 }
 
 func count(text []byte) Metric[uint64] {
@@ -134,11 +131,18 @@ func sumBlkio(data []byte) (read, written Metric[uint64]) {
 	return read, written
 }
 
-// nextSetting takes a key=value word off a line.
+// nextSetting takes a key=value word off a line. The words are too short for a
+// vectorised search to pay.
 func nextSetting(line []byte) (key, text, rest []byte) {
-	word, rest := cgfs.Cut(line, ' ')
-	key, text = cgfs.Cut(word, '=')
-	return key, text, rest
+	i := 0
+	for i < len(line) && line[i] != '=' && line[i] != ' ' {
+		i++
+	}
+	j := i
+	for j < len(line) && line[j] != ' ' {
+		j++
+	}
+	return line[:i], line[min(i+1, j):j], line[min(j+1, len(line)):]
 }
 
 // parseIO reads lines such as "8:0 rbytes=4096 wbytes=0 rios=1 wios=0".
@@ -162,12 +166,19 @@ func parseIO(data []byte, s *Stats) {
 	}
 }
 
-func parsePressure(data []byte) Pressure {
-	return Pressure{Some: parseStall(cgfs.Value(data, "some")), Full: parseStall(cgfs.Value(data, "full"))}
+func parsePressure(data []byte, p *Pressure) {
+	for key, line := range cgfs.Pairs(data) {
+		switch string(key) {
+		case "some":
+			parseStall(line, &p.Some)
+		case "full":
+			parseStall(line, &p.Full)
+		}
+	}
 }
 
 // parseStall reads "avg10=0.12 avg60=0.00 avg300=0.00 total=1234".
-func parseStall(line []byte) (s Stall) {
+func parseStall(line []byte, s *Stall) {
 	for len(line) > 0 {
 		var key, text []byte
 		switch key, text, line = nextSetting(line); string(key) {
@@ -181,15 +192,21 @@ func parseStall(line []byte) (s Stall) {
 			s.Total = span(text, time.Microsecond)
 		}
 	}
-	return s
 }
 
-// decimal reads a number with the kernel's two decimals.
+// decimal reads a percentage with the kernel's two decimals.
 func decimal(text []byte) Metric[float64] {
-	first, second := cgfs.Cut(text, '.')
-	whole, hundredths := count(first), count(second)
-	if !whole.Valid || !hundredths.Valid || len(second) != 2 {
+	point := len(text) - len(".00")
+	if point < 1 || point > len("100") || text[point] != '.' {
 		return Metric[float64]{}
 	}
-	return measured((float64(whole.Value)*100 + float64(hundredths.Value)) / 100)
+	hundredths := 0
+	for i, c := range text {
+		if digit := c - '0'; digit <= 9 {
+			hundredths = hundredths*10 + int(digit)
+		} else if i != point {
+			return Metric[float64]{}
+		}
+	}
+	return measured(float64(hundredths) / 100)
 }

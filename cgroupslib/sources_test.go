@@ -60,6 +60,15 @@ func TestParseV1(t *testing.T) {
 	}))
 }
 
+func TestDecimal(t *testing.T) {
+	for text, want := range map[string]float64{"0.00": 0, "0.07": 0.07, "12.34": 12.34, "100.00": 100} {
+		must.Eq(t, measured(want), decimal([]byte(text)))
+	}
+	for _, text := range []string{"", ".00", "1", "1.0", "1.000", "1..00", "-1.00", "1.0x", "99999999999999999999.00"} {
+		must.False(t, decimal([]byte(text)).Valid, must.Sprint(text))
+	}
+}
+
 func FuzzSources(f *testing.F) {
 	for _, text := range filesV2 {
 		f.Add([]byte(text))

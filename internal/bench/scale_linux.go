@@ -9,8 +9,8 @@ import (
 	"github.com/corral/corral/procs"
 )
 
-func scaleV1(w *worker) { w.scale("v1", w.parents[needV1], limits) }
-func scaleV2(w *worker) { w.scale("v2", w.parents[needV2], cgroupslib.Limits{}) }
+func scaleV1(w *worker) { w.scale("v1", w.parents[needV1], limits, filesV1) }
+func scaleV2(w *worker) { w.scale("v2", w.parents[needV2], cgroupslib.Limits{}, filesV2) }
 
 // A phase is what one step took for all the tasks of a node.
 type phase struct {
@@ -18,18 +18,25 @@ type phase struct {
 	took time.Duration
 }
 
-func (w *worker) scale(version string, parent *cgroupslib.Group, limits cgroupslib.Limits) {
-	// The small node runs before and after the large one, and more often.
-	few := [][]phase{w.node(parent, limits, sizes[0]), w.node(parent, limits, sizes[0])}
-	many := w.node(parent, limits, sizes[1])
-	few = append(few, w.node(parent, limits, sizes[0]))
-	for i, p := range many {
-		emit(growth(version+": "+p.name, median([]time.Duration{few[0][i].took, few[1][i].took, few[2][i].took}), p.took))
+func (w *worker) scale(version string, parent *cgroupslib.Group, limits cgroupslib.Limits, files map[string][]string) {
+	// The sizes take turns, so that drift falls on both.
+	var lives [len(sizes)][][]phase
+	for _, size := range []int{0, 0, 1, 0, 1, 0, 1, 0} {
+		lives[size] = append(lives[size], w.node(parent, limits, files, sizes[size]))
+	}
+	for i, p := range lives[0][0] {
+		var took [len(sizes)][]time.Duration
+		for size := range sizes {
+			for _, life := range lives[size] {
+				took[size] = append(took[size], life[i].took)
+			}
+		}
+		emit(growth(version+": "+p.name, median(took[0]), median(took[1])))
 	}
 }
 
 // node takes n tasks through their lives together.
-func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, n int) (phases []phase) {
+func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, files map[string][]string, n int) (phases []phase) {
 	step := func(name string, rounds int, f func()) {
 		r := schedule{rounds: rounds, cold: true}.race(contender{name, func(l *lap) { l.time(f) }})
 		phases = append(phases, phase{name, r[0].median})
@@ -53,8 +60,20 @@ func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, n int)
 			expect(must(s.Sample()).CPU.Total.Valid, "a sample has no CPU time")
 		}
 	})
-	for _, s := range samplers {
-		check(s.Close())
+	// The floor's growth is the kernel's share. Both at once would take too many descriptors.
+	var floors []floor
+	for i, task := range tasks {
+		check(samplers[i].Close())
+		floors = append(floors, openFloor(task.Cgroup(), files))
+	}
+	buf := make([]byte, 8192)
+	step("sample all, the floor", 5, func() {
+		for _, f := range floors {
+			f.reread(buf)
+		}
+	})
+	for _, f := range floors {
+		f.close()
 	}
 
 	ctx, cancel := context.WithCancel(w.ctx)
@@ -66,14 +85,14 @@ func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, n int)
 			}
 		})
 	}
-	step("attach to all", 3, func() {
+	step("attach to all", 1, func() {
 		for _, task := range tasks {
 			again := must(procs.Attach(w.ctx, task.Handle()))
 			expect(again.PID() == task.PID(), "attached to another process")
 			check(again.Close())
 		}
 	})
-	step("reconcile, all wanted", 5, func() {
+	step("reconcile, all wanted", 3, func() {
 		report := must(parent.Reconcile(w.ctx, func(context.Context) ([]string, error) { return names, nil }))
 		expect(len(report.Kept) == n, "kept %d of %d", len(report.Kept), n)
 	})

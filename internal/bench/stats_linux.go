@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -28,16 +29,73 @@ func ociReading(s *oci.Stats, err error) reading {
 	return reading{s.CpuStats.CpuUsage.TotalUsage, s.MemoryStats.Usage.Usage, s.PidsStats.Current}
 }
 
-func statsV1(w *worker) {
-	g := must(w.parents[needV1].Create(w.ctx, w.name(), limits))
-	d := dirsOf(g, five...)
-	one, two := d.containerdLoad(), d.oci(ociLimits)
-	w.stats("v1", g, 20, map[string][]string{
+// The files that corral reads, by controller.
+var (
+	filesV1 = map[string][]string{
 		"cpuacct": {"cpuacct.usage", "cpuacct.stat"},
 		"cpu":     {"cpu.stat"},
 		"memory":  {"memory.usage_in_bytes", "memory.max_usage_in_bytes", "memory.stat", "memory.oom_control"},
 		"pids":    {"pids.peak", "pids.events", "pids.current"},
-	}, func() reading {
+	}
+	filesV2 = map[string][]string{"": {
+		"cpu.stat", "memory.peak", "memory.swap.current", "memory.current", "memory.stat", "memory.events",
+		"pids.peak", "pids.events", "pids.current", "io.stat", "cpu.pressure", "memory.pressure", "io.pressure",
+	}}
+)
+
+// A floor reads the files of a cgroup that corral does, and parses nothing.
+type floor struct {
+	names map[string][]string // by directory
+	fds   []int
+}
+
+func openFloor(g *cgroupslib.Group, files map[string][]string) floor {
+	f := floor{names: map[string][]string{}}
+	for controller, names := range files {
+		dir := g.Dir(controller)
+		for _, name := range names {
+			fd, err := unix.Open(dir+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+			if errors.Is(err, unix.ENOENT) {
+				continue
+			}
+			f.names[dir], f.fds = append(f.names[dir], name), append(f.fds, must(fd, err))
+		}
+	}
+	expect(len(f.fds) > 0, "%s has no files to read", g)
+	return f
+}
+
+func (f floor) reread(buf []byte) {
+	for _, fd := range f.fds {
+		must(unix.Pread(fd, buf, 0))
+	}
+}
+
+// reopen opens all the files first, which is faster than taking them one by one.
+func (f floor) reopen(buf []byte) {
+	again := floor{fds: make([]int, 0, 16)}
+	for path, names := range f.names {
+		dir := must(unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0))
+		for _, name := range names {
+			again.fds = append(again.fds, must(unix.Openat(dir, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)))
+		}
+		unix.Close(dir)
+	}
+	again.reread(buf)
+	again.close()
+}
+
+func (f floor) close() {
+	for _, fd := range f.fds {
+		unix.Close(fd)
+	}
+}
+
+func statsV1(w *worker) {
+	g := must(w.parents[needV1].Create(w.ctx, w.name(), limits))
+	d := dirsOf(g, five...)
+	one, two := d.containerdLoad(), d.oci(ociLimits)
+	w.stats("v1", g, 20, filesV1, func() reading {
 		s := must(one.Stat())
 		return reading{s.CPU.Usage.Total, s.Memory.Usage.Usage, s.Pids.Current}
 	}, func() reading { return ociReading(two.GetStats()) })
@@ -46,10 +104,7 @@ func statsV1(w *worker) {
 func statsV2(w *worker) {
 	g := must(w.parents[needGuest].Create(w.ctx, w.name(), limits))
 	one, two := containerdV2(g.Dir("")), ociV2(g.Dir(""))
-	w.stats("v2 (emulated)", g, 3, map[string][]string{"": {
-		"cpu.stat", "memory.peak", "memory.swap.current", "memory.current", "memory.stat", "memory.events",
-		"pids.peak", "pids.events", "pids.current", "io.stat", "cpu.pressure", "memory.pressure", "io.pressure",
-	}}, func() reading {
+	w.stats("v2 (emulated)", g, 3, filesV2, func() reading {
 		s := must(one.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory | cgroup2.StatMemoryEvents | cgroup2.StatPids | cgroup2.StatIO))
 		return reading{s.CPU.UsageUsec * 1000, s.Memory.Usage, s.Pids.Current}
 	}, func() reading {
@@ -57,8 +112,7 @@ func statsV2(w *worker) {
 	})
 }
 
-// stats races the readers of g. The floor reads the files that corral does, and
-// parses nothing.
+// stats races the readers of g.
 func (w *worker) stats(version string, g *cgroupslib.Group, batch int, files map[string][]string, byContainerd, byOCI func() reading) {
 	task := w.startFamily(g, sampled)
 	defer w.stop(task)
@@ -78,34 +132,16 @@ func (w *worker) stats(version string, g *cgroupslib.Group, batch int, files map
 				"%s read %+v between %+v and %+v", name, got, before, after)
 		}}
 	}
-	var paths []string
-	var fds []int
-	for controller, names := range files {
-		for _, name := range names {
-			path := g.Dir(controller) + "/" + name
-			if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
-				defer unix.Close(fd)
-				paths, fds = append(paths, path), append(fds, fd)
-			}
-		}
+	raw, buf := openFloor(g, files), make([]byte, 8192)
+	defer raw.close()
+	bare := func(read func([]byte)) contender {
+		return contender{"", func(l *lap) {
+			byStats() // as before every other lap, so that the caches are as warm
+			l.timeEach(batch, func() { read(buf) })
+		}}
 	}
-	buf := make([]byte, 8192)
 	r := schedule{rounds: 101}.race(
-		reader("", bySampler), reader("", byStats),
-		contender{"", func(l *lap) {
-			l.timeEach(batch, func() {
-				for _, fd := range fds {
-					must(unix.Pread(fd, buf, 0))
-				}
-			})
-		}},
-		contender{"", func(l *lap) {
-			l.timeEach(batch, func() {
-				for _, path := range paths {
-					readInto(path, buf)
-				}
-			})
-		}},
+		reader("", bySampler), reader("", byStats), bare(raw.reread), bare(raw.reopen),
 		reader(containerd, byContainerd), reader(opencontainers, byOCI))
 
 	allocs := func(f func() reading) float64 { return testing.AllocsPerRun(20, func() { f() }) }
