@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
@@ -17,11 +18,16 @@ import (
 // A later call, from any process, replaces the list while tasks run. At no moment
 // can they use a device that neither list has, or not use one that both have.
 //
-// Cgroup v1 has limits of its own. There a group's first list must be set before
-// it has children, and denies everything for a moment. Existing children lose
-// what a later list takes away, but do not gain what it adds. A rule that the
-// parent lacks is an error; then the earlier list stays or, if there was none,
-// every device is denied.
+// Cgroup v1 has limits of its own. Existing children lose what a later list takes
+// away, but do not gain what it adds. A rule that the parent lacks changes nothing,
+// and the error matches fs.ErrPermission. A group's first list must be set before
+// it has children, and is best set before it has tasks: the kernel denies
+// everything for a moment, so Allow freezes them for that long. They do see the
+// gap if they cannot be frozen within a second, and if the caller dies in it they
+// need [cgroupslib.Group.Thaw].
+//
+// Calls on one group take turns. But a task can hold the lock that they use, so
+// none waits for more than a second.
 //
 // The error matches [cgroupslib.ErrUnavailable] if the host or the caller cannot
 // restrict devices, and [cgroupslib.ErrProtected] if the group is the root or
@@ -47,16 +53,27 @@ func allow(ctx context.Context, g *cgfs.Group, rules []Rule) error {
 	if err := guard(g.Host(), h); err != nil {
 		return err
 	}
-	if err := h.Lock(ctx); err != nil {
+	hold, err := g.Hold(ctx, patience)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if h.V2() {
-		err = allowV2(h, want)
-	} else {
-		err = allowV1(h, want)
+		return unprivileged(allowV2(h, want))
 	}
+	return allowV1(ctx, g, h, want)
+}
+
+// patience bounds the waits that a task could make endless, to keep a device.
+const patience = time.Second
+
+// unprivileged explains err if it is a refusal.
+func unprivileged(err error) error {
 	if cgfs.Denied(err) {
-		return cgfs.Mark(fmt.Errorf("%w (it takes CAP_SYS_ADMIN, and on v1 a parent that has the device)", err), cgfs.ErrUnavailable)
+		return cgfs.Mark(fmt.Errorf("%w (it takes CAP_SYS_ADMIN, and on v2 no exclusive filter on or above the group)", err), cgfs.ErrUnavailable)
 	}
 	return err
 }

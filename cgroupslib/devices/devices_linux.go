@@ -66,6 +66,9 @@ func allowV2(h *cgfs.Handle, want list) error {
 	})
 	for i := 0; err == nil && i < len(old); i++ {
 		err = link.RawDetachProgram(link.RawDetachProgramOptions{Target: dir, Program: old[i], Attach: ebpf.AttachCGroupDevice})
+		if errors.Is(err, unix.ENOENT) && h.Raw.Alive() {
+			err = nil // a caller without the lock was faster
+		}
 	}
 	return h.Explain("replace the device filter of", "", err)
 }

@@ -255,6 +255,7 @@ func TestChildCannotHaveMore(t *testing.T) {
 		must.NoError(t, err)
 	} else {
 		must.ErrorIs(t, err, fs.ErrPermission)
+		must.False(t, errors.Is(err, cgroupslib.ErrUnavailable))
 	}
 	must.False(t, p.can(t, "/dev/full", Read))
 	must.Eq(t, v2, p.can(t, "/dev/zero", Read))

@@ -11,5 +11,6 @@
 // The kernel checks the list when a device is opened or made, so a descriptor that
 // a task already has keeps working. The list grants nothing that file permissions
 // or an ancestor's list deny, and does not hold a task that has CAP_SYS_ADMIN or
-// may leave its cgroup.
+// may leave its cgroup. On v2 it does take the place of an ancestor's filter that
+// was attached with BPF_F_ALLOW_OVERRIDE.
 package devices

@@ -135,9 +135,25 @@ func merge(rules []Rule) (list, error) {
 		l[span{r.Kind, r.Major, r.Minor}] |= r.Access
 	}
 	for s := range l {
-		l[s] |= l[span{s.kind, s.major, Any}] | l[span{s.kind, Any, Any}]
+		l[s] = l.over(s)
 	}
 	return l, nil
+}
+
+// over returns the access that the list gives to all of a span.
+func (l list) over(s span) Access {
+	return l[s] | l[span{s.kind, s.major, Any}] | l[span{s.kind, Any, Any}]
+}
+
+// within returns what both lists allow.
+func (l list) within(other list) list {
+	both := list{}
+	for _, s := range append(l.spans(), other.spans()...) {
+		if access := l.over(s) & other.over(s); access != 0 {
+			both[s] = access
+		}
+	}
+	return both
 }
 
 // spans returns the list's spans, each after the wider ones around it.

@@ -1,8 +1,11 @@
 package devices
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -11,38 +14,153 @@ import (
 const (
 	allowFile    = "devices.allow"
 	denyFile     = "devices.deny"
+	listFile     = "devices.list"
 	unrestricted = "a *:* rwm"
 )
 
-func allowV1(h *cgfs.Handle, want list) error {
-	old, err := readV1(h)
+func allowV1(ctx context.Context, g *cgfs.Group, h *cgfs.Handle, want list) error {
+	// The kernel checks the privilege before the syntax. After this, a refusal can
+	// only be about a rule.
+	if err := h.Write(allowFile, "?"); !errors.Is(err, syscall.EINVAL) {
+		return unprivileged(err)
+	}
+	text, err := h.Read(listFile)
+	switch {
+	case err != nil:
+	case text == unrestricted:
+		err = firstV1(ctx, g, h, want)
+	default:
+		err = replaceV1(h, want)
+	}
+	if errors.Is(err, syscall.EPERM) {
+		return fmt.Errorf("on cgroup v1 the parent must have every device in the list: %w", err)
+	}
+	return err
+}
+
+var errHasChildren = fmt.Errorf("on cgroup v1 the first list must be set before the group has children: %w", syscall.EINVAL)
+
+// firstV1 gives a list to a group that has none. The only way there is through
+// the empty list, so tasks are paused meanwhile.
+func firstV1(ctx context.Context, g *cgfs.Group, h *cgfs.Handle, want list) error {
+	// While everything is allowed, these writes only ask whether the parent agrees.
+	entries := changes(nil, want)
+	if err := write(h, entries); err != nil {
+		return err
+	}
+	// The kernel still counts a child for some milliseconds after its removal.
+	return cgfs.Poll(ctx, func() (done bool, err error) {
+		if children, err := h.Children(); err != nil {
+			return false, err
+		} else if len(children) > 0 {
+			return false, errHasChildren
+		}
+		err = paused(ctx, g, func() error {
+			err := h.Write(denyFile, "a")
+			if errors.Is(err, syscall.EINVAL) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			done = true
+			return write(h, entries)
+		})
+		return done, err
+	})
+}
+
+// paused calls f with the group's tasks frozen. Tasks that cannot be frozen must
+// get their list all the same.
+func paused(ctx context.Context, g *cgfs.Group, f func() error) error {
+	populated, err := g.Populated()
+	if err != nil {
+		return err
+	} else if !populated {
+		return f()
+	}
+	if frozen, err := g.Frozen(); err != nil {
+		return err
+	} else if frozen {
+		return f()
+	}
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if g.Freeze(brief) != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return f()
+	}
+	err = f()
+	thawing := g.Thaw(context.WithoutCancel(ctx))
+	if errors.Is(thawing, cgfs.ErrFrozen) { // by someone else, since
+		return err
+	}
+	return cgfs.Join(err, thawing)
+}
+
+// replaceV1 changes the lists of a subtree, or puts them back. The kernel takes a
+// whole entry from a descendant when a part of it is no longer allowed, so the
+// descendants are narrowed first, from the bottom up.
+func replaceV1(top *cgfs.Handle, want list) error {
+	type saved struct {
+		cgfs.Node
+		old list
+	}
+	var tree []saved
+	err := top.Walk(func(h *cgfs.Handle) error {
+		old, err := readV1(h)
+		if err == nil {
+			tree = append(tree, saved{h.Node, old})
+		}
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	if err = write(h, changes(old, want)); err == nil {
-		return nil
+	set := func(n cgfs.Node, target list) error {
+		err := n.Do(func(h *cgfs.Handle) error {
+			now, err := readV1(h)
+			if err != nil {
+				return err
+			}
+			return write(h, changes(now, target))
+		})
+		if n != top.Node && errors.Is(err, cgfs.ErrGone) {
+			return nil
+		}
+		return err
 	}
-	now, undo := readV1(h)
-	if undo == nil {
-		undo = write(h, changes(now, old))
+	for i, c := range slices.Backward(tree) {
+		target := list{}
+		if len(tree) > 1 {
+			// Even the top keeps an entry that a wider one has made needless, since
+			// removing it would remove it from the descendants too.
+			target = c.old.within(want)
+		}
+		if i == 0 {
+			maps.Copy(target, want)
+			for s := range target {
+				target[s] = want.over(s)
+			}
+		}
+		if err := set(c.Node, target); err != nil {
+			errs := []error{err}
+			for _, c := range tree {
+				errs = append(errs, set(c.Node, c.old))
+			}
+			return cgfs.Join(errs...)
+		}
 	}
-	return cgfs.Join(err, undo)
+	return nil
 }
 
-// readV1 returns the group's list, first giving it an empty one if it has none.
 func readV1(h *cgfs.Handle) (list, error) {
-	text, err := h.Read("devices.list")
+	text, err := h.Read(listFile)
 	if err != nil {
 		return nil, err
 	}
-	if text != unrestricted {
-		return parseList(text)
-	}
-	err = h.Write(denyFile, "a")
-	if errors.Is(err, syscall.EINVAL) {
-		err = fmt.Errorf("on cgroup v1 the first list must be set before the group has children: %w", err)
-	}
-	return list{}, err
+	return parseList(text)
 }
 
 // A change is one write to devices.allow or devices.deny.
