@@ -12,5 +12,8 @@
 //
 // The unit does not outlast a reboot, nor a user's last logout unless that user
 // lingers (`loginctl enable-linger`). The cgroup limits of the caller's own unit
-// do not apply to tasks in the new one.
+// do not apply to tasks in the new one. Restarting the unit kills them, so keep
+// corral-*.service from tools that restart services after an upgrade. If the
+// unit's sleeping process is killed, the unit ends with its last task, or before
+// systemd 250 at once; claim it again then.
 package systemd

@@ -88,9 +88,16 @@ func release(ctx context.Context, host *cgroupslib.Host, name string) error {
 	if _, err := m.StopUnitContext(ctx, unit, "replace", nil); err != nil && !busError(err, "systemd1.NoSuchUnit") {
 		return explain(ctx, "stop the unit", err)
 	}
+	return m.awaitEnd(ctx, unit, g)
+}
+
+// awaitEnd returns once the unit that had the cgroup g, which may be nil, has ended.
+func (m manager) awaitEnd(ctx context.Context, unit string, g *cgroupslib.Group) error {
 	return await(ctx, func() (bool, error) {
 		state, err := m.state(ctx, unit)
-		return state == absent || state == "inactive" || state == "failed", err
+		// A Claim may have made the unit anew since the last look.
+		anew := state == "active" && errors.Is((*cgfs.Group)(g).Exists(), cgroupslib.ErrGone)
+		return state == absent || state == "inactive" || state == "failed" || anew, err
 	})
 }
 
@@ -214,7 +221,7 @@ func (m manager) enter(ctx context.Context, host *cgroupslib.Host) error {
 	scope := "corral-caller-" + strings.ToLower(rand.Text()) + ".scope"
 	if _, err := m.StartTransientUnitContext(ctx, scope, "fail", []sd.Property{
 		sd.PropDescription(description),
-		sd.PropPids(uint32(os.Getpid())),
+		sd.PropPids(0), // the sender, whose own number may mean a stranger in the manager's PID namespace
 		property("CollectMode", "inactive-or-failed"),
 	}, nil); err != nil {
 		return explain(ctx, "start a scope for the caller", err)

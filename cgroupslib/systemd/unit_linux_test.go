@@ -76,6 +76,25 @@ func TestSystemdClaimsAtOnce(t *testing.T) {
 	must.ErrorIs(t, err, cgroupslib.ErrGone)
 }
 
+func TestSystemdClaimDuringRelease(t *testing.T) {
+	testsystemd.Require(t)
+	ctx, host, name := testenv.Context(t), testcg.Host(t), testenv.Name()
+	t.Cleanup(func() { must.NoError(t, Release(ctx, host, name)) })
+	old, err := Claim(ctx, host, name)
+	must.NoError(t, err)
+	g, err := host.Open(path.Dir(old.String()))
+	must.NoError(t, err)
+	m, err := connect(ctx, busAddress())
+	must.NoError(t, err)
+	defer m.Close()
+
+	// A release that is slow to look finds the unit running again.
+	must.NoError(t, Release(ctx, host, name))
+	_, err = Claim(ctx, host, name)
+	must.NoError(t, err)
+	must.NoError(t, m.awaitEnd(ctx, unitName(name), g))
+}
+
 func TestSystemdLeavesForeignUnits(t *testing.T) {
 	testsystemd.Require(t)
 	ctx, host, name := testenv.Context(t), testcg.Host(t), testenv.Name()
