@@ -12,6 +12,9 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
+// defaultPeriod is that of a new cgroup.
+const defaultPeriod = 100 * time.Millisecond
+
 func readCPU(h *cgfs.Handle, l *Limits) error {
 	r := reader{h: h}
 	var quota, period Limit
@@ -130,4 +133,34 @@ func writeQuotaV1(c *change, h *cgfs.Handle, quota, period, oldPeriod time.Durat
 		}
 	}
 	return cgfs.Mark(fmt.Errorf("CPUQuota is %v per %v: on v1 that must not be above a limited ancestor's, or below a limited descendant's: %w", quota, period, err), fs.ErrInvalid)
+}
+
+// checkQuotaV1 returns an ErrUnavailable if no child of n may have a quota. The
+// answer is not known if a limited ancestor could be out of sight.
+func checkQuotaV1(n cgfs.Node, quota, period time.Duration) (known bool, err error) {
+	if quota == Unlimited {
+		return true, nil
+	}
+	// The kernel compares in fixed point.
+	cores := func(quota, period time.Duration) uint64 {
+		return uint64(quota.Microseconds()) << 20 / uint64(max(period.Microseconds(), 1))
+	}
+	for ; err == nil; n, err = n.Parent() {
+		var above Limits
+		err := n.Do(func(h *cgfs.Handle) error {
+			known = h.IsRoot()
+			return readCPU(h, &above)
+		})
+		switch {
+		case err != nil:
+			return false, err
+		case above.CPUQuota > 0 && cores(quota, period) > cores(above.CPUQuota, above.CPUPeriod):
+			return true, cgfs.Unavailablef("on v1 a quota cannot be above a limited ancestor's, and %s has %v per %v", n.Dir(), above.CPUQuota, above.CPUPeriod)
+		case above.CPUQuota > 0: // the nearest is the tightest
+			return true, nil
+		case n.Path == "/":
+			return known, nil
+		}
+	}
+	return false, err
 }

@@ -1,9 +1,14 @@
 package cgroupslib
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
+	"slices"
+	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
 )
@@ -24,6 +29,9 @@ func (s Skipped) String() string { return fmt.Sprintf("%s: %v", s.Field, s.Err) 
 // value is still an error. A nil Group can enforce nothing, so a driver that
 // could not claim a parent needs no other code.
 //
+// Of IOMax it leaves out only the devices that are missing or are not whole disks.
+// On v1 it leaves out a CPUQuota above an ancestor's, which then bounds the child.
+//
 // Where g itself does not show what a child can do, as at the root, it makes a child
 // and removes it again.
 func (g *Group) Enforceable(limits Limits) (Limits, []Skipped, error) {
@@ -31,32 +39,67 @@ func (g *Group) Enforceable(limits Limits) (Limits, []Skipped, error) {
 }
 
 // Settable is [Group.Enforceable] for [Group.Set]: it returns those of the limits that
-// g itself can be given, as when a scheduler has made the group.
+// g itself can be given, as when a scheduler has made the group. It cannot see the
+// quota of an ancestor outside the caller's container.
 func (g *Group) Settable(limits Limits) (Limits, []Skipped, error) {
 	return g.sift(limits, checkOwn)
 }
 
-func (g *Group) sift(limits Limits, check func(*cgfs.Group, *knob, Limits) error) (Limits, []Skipped, error) {
-	if err := limits.Validate(); err != nil {
+// A check returns an ErrUnavailable if one limit cannot be had.
+type check func(*cgfs.Group, *knob, Limits) error
+
+func (g *Group) sift(limits Limits, check check) (Limits, []Skipped, error) {
+	if err := limits.withoutMissingPaths().Validate(); err != nil {
 		return Limits{}, nil, g.seam().Wrap("check limits for", err)
+	}
+	if len(g.seam().Nodes()) == 0 {
+		check = func(*cgfs.Group, *knob, Limits) error { return cgfs.Unavailablef("the task has no cgroup") }
 	}
 	var skipped []Skipped
 	for _, k := range limits.knobs() {
-		err := cgfs.Unavailablef("the task has no cgroup")
-		if len(g.seam().Nodes()) > 0 {
-			err = check(g.seam(), k, limits)
+		var err error
+		if k.field == "IOMax" {
+			limits.IOMax, err = siftDisks(g.seam(), k, limits.IOMax, check)
+		} else if err = check(g.seam(), k, limits); unavailable(err) {
+			if k.moot(g.seam(), limits) {
+				err = nil
+			}
+			k.clear(&limits)
 		}
-		switch {
-		case err == nil:
-			continue
-		case !unavailable(err):
-			return Limits{}, nil, g.seam().Wrap("check limits for", err)
-		case !k.moot(g.seam(), limits):
+		if unavailable(err) {
 			skipped = append(skipped, Skipped{Field: k.field, Err: err})
+		} else if err != nil {
+			return Limits{}, nil, g.seam().Wrap("check limits for", err)
 		}
-		k.clear(&limits)
 	}
 	return limits, skipped, nil
+}
+
+// withoutMissingPaths keeps a disk that is not there from counting as a bad value.
+func (l Limits) withoutMissingPaths() Limits {
+	l.IOMax = slices.Clone(l.IOMax)
+	for i, m := range l.IOMax {
+		if _, err := deviceNumbers(m.Device); errors.Is(err, fs.ErrNotExist) {
+			l.IOMax[i].Device = "0:0"
+		}
+	}
+	return l
+}
+
+// siftDisks returns the disks that can be limited, and why the others cannot.
+func siftDisks(g *cgfs.Group, k *knob, disks []IOMax, check check) (kept []IOMax, _ error) {
+	var reasons []error
+	for _, m := range disks {
+		switch err := check(g, k, Limits{IOMax: []IOMax{m}}); {
+		case err == nil:
+			kept = append(kept, m)
+		case unavailable(err):
+			reasons = append(reasons, fmt.Errorf("%s: %w", m.Device, err))
+		default:
+			return nil, err
+		}
+	}
+	return kept, cgfs.Join(reasons...)
 }
 
 // checkOwn checks that g could be given one limit.
@@ -80,6 +123,15 @@ func checkOwn(g *cgfs.Group, k *knob, limits Limits) error {
 		return checkSwap(h, limits)
 	case k.field == "MemoryLow" && !h.V2():
 		return checkChild(g, k, limits)
+	case k.field == "IOMax":
+		return checkDisk(h, limits.IOMax[0].Device)
+	case k.field == "CPUQuota" && !h.V2() && h.Path != "/":
+		var own Limits
+		parent, err := h.Parent()
+		if err = cgfs.Join(err, readCPU(h, &own)); err == nil {
+			_, err = checkQuotaV1(parent, limits.CPUQuota, cmp.Or(limits.CPUPeriod, own.CPUPeriod))
+		}
+		return err
 	}
 	return nil
 }
@@ -97,19 +149,45 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 		return errSwapNeedsMemory
 	}
 	return n.Do(func(h *cgfs.Handle) error {
-		// Only a trial shows whether a v1 soft limit sticks.
-		trial := k.field == "MemoryLow" && !n.V2()
-		if _, err := k.find(h, limits); !trial && (err == nil || !h.IsRoot()) {
+		_, err := k.find(h, limits)
+		if err != nil && !h.IsRoot() {
 			return err
+		}
+		trial, failure := trialOf(n, k, limits)
+		if failure != nil || err == nil && trial == nil {
+			return failure
 		}
 		probe, err := makeChild(n, fmt.Sprintf("corral-probe-%016x", rand.Uint64()), k.controller)
 		if err != nil {
 			return err
 		}
 		defer probe.Close()
-		if _, err = k.find(probe, limits); err == nil && trial {
-			err = writeSoftV1(&change{ctx: context.Background()}, probe, limits.MemoryLow)
+		if _, err = k.find(probe, limits); err == nil && trial != nil {
+			err = trial(&change{ctx: context.Background()}, probe)
 		}
 		return cgfs.Join(err, discard(g.Host(), []cgfs.Node{probe.Node}))
 	})
+}
+
+// trialOf returns what to try on a child of n, if having the file does not settle it.
+func trialOf(n cgfs.Node, k *knob, l Limits) (func(*change, *cgfs.Handle) error, error) {
+	switch {
+	case k.field == "IOMax":
+		return func(_ *change, h *cgfs.Handle) error { return checkDisk(h, l.IOMax[0].Device) }, nil
+	case k.field == "MemoryLow" && !n.V2(): // some kernels ignore it
+		return func(c *change, h *cgfs.Handle) error { return writeSoftV1(c, h, l.MemoryLow) }, nil
+	case k.field == "CPUQuota" && !n.V2():
+		if known, err := checkQuotaV1(n, l.CPUQuota, cmp.Or(l.CPUPeriod, defaultPeriod)); known || err != nil {
+			return nil, err
+		}
+		return func(c *change, h *cgfs.Handle) error {
+			err := writeBandwidth(c, h, Limits{CPUQuota: l.CPUQuota, CPUPeriod: l.CPUPeriod})
+			if errors.Is(err, syscall.EINVAL) {
+				return cgfs.Unavailablef("on v1 a quota cannot be above a limited ancestor's, and one outside %s has less", n.Hierarchy.Mount)
+			}
+			// For a while after its removal, the quota would still bind the ancestors.
+			return cgfs.Join(err, c.rollBack(0))
+		}, nil
+	}
+	return nil, nil
 }

@@ -145,13 +145,36 @@ func writeRates(c *change, h *cgfs.Handle, m IOMax) error {
 		if !rate.set {
 			continue
 		}
-		file, line := ioRates[i].v1File, func(l *Limit) string { return device + " " + itoa(max(l.n, 0)) }
-		if h.V2() {
-			file, line = "io.max", func(l *Limit) string { return device + " " + ioRates[i].v2Key + "=" + l.String() }
-		}
-		if err := c.replace(h, file, line(old.rates()[i]), line(rate)); err != nil {
+		file, before := rateLine(h, device, i, *old.rates()[i])
+		_, after := rateLine(h, device, i, *rate)
+		if err := c.replace(h, file, before, after); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// rateLine returns the write that sets one of ioRates.
+func rateLine(h *cgfs.Handle, device string, rate int, l Limit) (file, line string) {
+	if h.V2() {
+		return "io.max", device + " " + ioRates[rate].v2Key + "=" + l.String()
+	}
+	return ioRates[rate].v1File, device + " " + itoa(max(l.n, 0))
+}
+
+// checkDisk asks the kernel whether a device can be limited, by writing a rate
+// that it has already.
+func checkDisk(h *cgfs.Handle, name string) error {
+	device, err := deviceNumbers(name)
+	if err == nil {
+		r := reader{h: h}
+		old := cmp.Or(r.ioMax()[device], unlimitedIO(device))
+		if r.err != nil {
+			return r.err
+		}
+		if err = h.Write(rateLine(h, device, 0, *old.rates()[0])); !errors.Is(err, syscall.ENODEV) {
+			return err
+		}
+	}
+	return cgfs.Unavailablef("there is no such whole disk: %v", err) //nolint:errorlint // it is not the cgroup that is missing
 }
