@@ -176,5 +176,5 @@ func checkDisk(h *cgfs.Handle, name string) error {
 			return err
 		}
 	}
-	return cgfs.Unavailablef("there is no such whole disk: %v", err) //nolint:errorlint // it is not the cgroup that is missing
+	return cgfs.Unavailablef("there is no such whole disk: %v", err) // not wrapped: it is not the cgroup that is missing
 }
