@@ -90,6 +90,23 @@ func TestDeleteTakesStackedLinks(t *testing.T) {
 	must.Eq(t, bare, linksIn(t, path))
 }
 
+// Names can make one link's description larger than any usual netlink packet.
+func TestDeleteFindsLinksWithManyNames(t *testing.T) {
+	t.Parallel()
+	s := newKernel(t).Store("driver")
+	path := hold(t, create(t, s, "a"))
+	must.NoError(t, netnsutil.Do(path, func() error {
+		loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}} // which is listed first
+		errs := []error{netlink.LinkAdd(veth("one", "two"))}
+		for i := range 496 { // as many as the kernel takes
+			errs = append(errs, netlink.LinkAddAltName(loopback, fmt.Sprintf("%0127d", i)))
+		}
+		return errors.Join(errs...)
+	}))
+	must.NoError(t, s.Delete(t.Context(), "a"))
+	must.NoError(t, netnsutil.Do(path, func() error { return netlink.LinkAdd(veth("one", "two")) }))
+}
+
 func TestCallersNamespaceKeepsItsLinks(t *testing.T) {
 	t.Parallel()
 	k := newKernel(t)

@@ -117,8 +117,12 @@ func LoopbackUp() error {
 
 // listLinks returns every link but loopback.
 func listLinks(ctx context.Context) ([]link, error) {
+	// Only with some mask does the kernel make its packets large enough for every
+	// link. Without, one with many names ends the dump early, and with success.
+	const skipStats = 1 << 3 // RTEXT_FILTER_SKIP_STATS
+	all := appendAttr(linkMessage(0, 0), unix.IFLA_EXT_MASK, native.AppendUint32(nil, skipStats))
 	for ctx.Err() == nil {
-		msgs, err := request(unix.RTM_GETLINK, unix.NLM_F_DUMP, linkMessage(0, 0))
+		msgs, err := request(unix.RTM_GETLINK, unix.NLM_F_DUMP, all)
 		if errors.Is(err, errDumpTorn) {
 			continue
 		} else if err != nil {

@@ -88,16 +88,21 @@ func request(op, flags uint16, msg []byte) ([][]byte, error) {
 // receive returns the next packet from the kernel. A task that is root in the
 // namespace can send packets too.
 func receive(fd int) ([]byte, error) {
-	packet := make([]byte, 64<<10) // twice what the kernel puts in one
+	packet := make([]byte, 32<<10) // the kernel fills as much room as it is shown, up to this
 	for {
-		n, from, err := syscall.Recvfrom(fd, packet, unix.MSG_TRUNC)
+		n, _, err := syscall.Recvfrom(fd, packet, unix.MSG_PEEK|unix.MSG_TRUNC)
+		var from syscall.Sockaddr
+		if err == nil {
+			if n > len(packet) {
+				packet = make([]byte, n)
+			}
+			n, from, err = syscall.Recvfrom(fd, packet, 0)
+		}
 		switch sender, _ := from.(*syscall.SockaddrNetlink); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return nil, os.NewSyscallError("recvfrom", err)
 		case sender == nil || sender.Pid != 0:
-		case n > len(packet):
-			return nil, os.NewSyscallError("recvfrom", unix.EMSGSIZE)
 		default:
 			return packet[:n], nil
 		}
