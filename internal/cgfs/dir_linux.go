@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -32,7 +34,20 @@ func uninterrupted(call func() (int, error)) (int, error) {
 }
 
 func openat(dirfd int, name string, flags int) (int, error) {
-	return uninterrupted(func() (int, error) { return unix.Openat(dirfd, name, flags|unix.O_CLOEXEC, 0) })
+	flags |= unix.O_CLOEXEC | unix.O_LARGEFILE
+	var short [64]byte // spares a control file's name an allocation
+	if len(name) >= len(short) || strings.IndexByte(name, 0) >= 0 {
+		return uninterrupted(func() (int, error) { return unix.Openat(dirfd, name, flags, 0) })
+	}
+	copy(short[:], name)
+	for {
+		fd, _, errno := syscall.Syscall(unix.SYS_OPENAT, uintptr(dirfd), uintptr(unsafe.Pointer(&short)), uintptr(flags))
+		if errno == 0 {
+			return int(fd), nil
+		} else if errno != unix.EINTR {
+			return -1, errno
+		}
+	}
 }
 
 func openDir(at int, name, path string) (Dir, error) {
