@@ -12,8 +12,8 @@ import (
 )
 
 // Allow lets the group's tasks use the devices that the rules name, and no
-// others. Rules add up, in any order; there may be up to 512, and none denies
-// every device. The list lasts as long as the cgroup.
+// others. Rules add up, in any order; there may be up to 512. An empty list
+// denies every device. The list lasts as long as the cgroup.
 //
 // A later call, from any process, replaces the list while tasks run. At no moment
 // can they use a device that neither list has, or not use one that both have.
@@ -24,7 +24,7 @@ import (
 // it has children, and is best set before it has tasks: the kernel denies
 // everything for a moment, so Allow freezes them for that long. They do see the
 // gap if they cannot be frozen within a second, and if the caller dies in it they
-// need [cgroupslib.Group.Thaw].
+// need [cgroupslib.Group.Thaw]. A Freeze by someone else in that moment is undone.
 //
 // Calls on one group take turns. But a task can hold the lock that they use, so
 // none waits for more than a second.
