@@ -41,20 +41,24 @@ func pollUntil(done func() bool) {
 
 func (w *worker) kill(version string, parent *cgroupslib.Group, floor killer, peerName string, peer killer) {
 	ours := func(g *cgroupslib.Group) func() { return func() { check(g.Kill(w.ctx)) } }
-	r := schedule{rounds: 3, cold: true}.race(
+	r := schedule{rounds: 7, cold: true}.race(
 		w.killing("", parent, sizes[0], ours), w.killing("", parent, sizes[1], ours),
 		w.killing("", parent, sizes[1], floor), w.killing(peerName, parent, sizes[1], peer))
 	emit(compare(version+" kill of 1,000 processes", 0, r[1], r[2], r[3]), growth(version+": kill a cgroup of that many processes", r[0].median, r[1].median))
 }
 
 func killV1(w *worker) {
+	buf := make([]byte, 16)
+	awaitEmpty := func(g *cgroupslib.Group) {
+		pollUntil(func() bool { return len(readInto(g.Dir("freezer")+"/cgroup.procs", buf)) == 0 })
+	}
 	w.kill("v1", w.parents[needV1], func(g *cgroupslib.Group) func() {
-		pids, buf := must(g.Procs()), make([]byte, 16)
+		pids := must(g.Procs())
 		return func() {
 			for _, pid := range pids {
 				check(unix.Kill(pid, unix.SIGKILL))
 			}
-			pollUntil(func() bool { return len(readInto(g.Dir("freezer")+"/cgroup.procs", buf)) == 0 })
+			awaitEmpty(g)
 		}
 	}, opencontainers, func(g *cgroupslib.Group) func() {
 		m, dir := dirsOf(g, five...).oci(&oci.Resources{}), g.Dir("freezer")
@@ -65,23 +69,26 @@ func killV1(w *worker) {
 				check(unix.Kill(pid, unix.SIGKILL))
 			}
 			check(m.Freeze(oci.Thawed))
-			pollUntil(func() bool { return len(must(oci.GetAllPids(dir))) == 0 })
+			awaitEmpty(g)
 		}
 	})
 }
 
 func killV2(w *worker) {
+	buf := make([]byte, 64)
+	awaitEmpty := func(g *cgroupslib.Group) {
+		pollUntil(func() bool { return bytes.Contains(readInto(g.Dir("")+"/cgroup.events", buf), []byte("populated 0")) })
+	}
 	w.kill("v2", w.parents[needV2], func(g *cgroupslib.Group) func() {
-		buf := make([]byte, 64)
 		return func() {
 			write(g.Dir("")+"/cgroup.kill", "1")
-			pollUntil(func() bool { return bytes.Contains(readInto(g.Dir("")+"/cgroup.events", buf), []byte("populated 0")) })
+			awaitEmpty(g)
 		}
 	}, containerd, func(g *cgroupslib.Group) func() {
 		m := containerdV2(g.Dir(""))
 		return func() {
 			check(m.Kill())
-			pollUntil(func() bool { return len(must(m.Procs(true))) == 0 })
+			awaitEmpty(g)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"syscall"
@@ -215,23 +216,39 @@ func startV2(w *worker) {
 			check(spec.Cgroup.Remove(w.ctx))
 		}}
 	}
+	// create makes the cgroup, and returns what puts a process in it.
+	peer := func(who string, create func(name string) (add func(pid int) error)) contender {
+		return contender{who, func(l *lap) {
+			name := w.name()
+			add := create(name)
+			var cmd *exec.Cmd
+			l.time(func() {
+				cmd = w.startSleep()
+				check(add(cmd.Process.Pid))
+			})
+			dirsOf(parent, "").child(name).verify(cmd.Process.Pid)
+			check(cmd.Process.Kill())
+			reapCommand(cmd)
+			check(must(parent.Child(name)).Remove(w.ctx))
+		}}
+	}
+	// This program links every peer, whose init functions would run in its helper.
+	helper := w.program("helper")
 	r := schedule{rounds: 21, idle: spaced.idle}.race(
 		ours(procs.Spec{}),
-		ours(procs.Spec{OOMScoreAdj: new(100)}),
-		ours(procs.Spec{StateDir: "/run/state"}),
-		contender{containerd, func(l *lap) {
-			name := w.name()
+		ours(procs.Spec{OOMScoreAdj: new(100), Helper: helper}),
+		ours(procs.Spec{StateDir: "/run/state", Helper: helper}),
+		peer(containerd, func(name string) func(int) error {
 			m := must(containerdV2(parent.Dir("")).NewChild(name, nil))
-			began := time.Now()
-			cmd := w.startSleep()
-			check(m.AddProc(uint64(cmd.Process.Pid)))
-			l.took = time.Since(began)
-			dirsOf(parent, "").child(name).verify(cmd.Process.Pid)
-			check(m.Kill())
-			reapCommand(cmd)
-			check(m.Delete())
-		}})
-	emit(compare("v2 start alone, direct", 0, r[0], result{}, r[3]),
-		compare("v2 start alone, through the helper", 0, r[1], result{}, r[3]),
-		compare("v2 start alone, supervised", 0, r[2], result{}, r[3]))
+			return func(pid int) error { return m.AddProc(uint64(pid)) }
+		}),
+		peer(opencontainers, func(name string) func(int) error {
+			dir := parent.Dir("") + "/" + name
+			check(os.Mkdir(dir, 0o755))
+			m := ociV2(dir)
+			return func(pid int) error { return m.AddPid("", pid) }
+		}))
+	emit(compare("v2 start alone, direct", 0, r[0], result{}, r[3:]...),
+		compare("v2 start alone, through a dedicated helper", 0, r[1], result{}, r[3:]...),
+		compare("v2 start alone, supervised", 0, r[2], result{}, r[3:]...))
 }

@@ -52,6 +52,7 @@ var rows = []row{
 	{"kill-v2", needV2, killV2},
 	{"scale-v1", needV1, scaleV1},
 	{"scale-v2", needV2, scaleV2},
+	{"scale-supervised", needV1, scaleSupervised},
 }
 
 func rowNames(list []row) string {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -52,7 +53,7 @@ type result struct {
 	median time.Duration
 }
 
-// race gives each contender a turn in every round. The order rotates, so that
+// race gives each contender a turn in every round. The order is shuffled, so that
 // drift and one contender's aftermath fall on all alike.
 func (s schedule) race(contenders ...contender) []result {
 	if !s.cold {
@@ -61,9 +62,9 @@ func (s schedule) race(contenders ...contender) []result {
 		}
 	}
 	laps := make([][]time.Duration, len(contenders))
-	for round := range s.rounds {
-		for turn := range contenders {
-			i := (round + turn) % len(contenders)
+	random := rand.New(rand.NewPCG(1, 1))
+	for range s.rounds {
+		for _, i := range random.Perm(len(contenders)) {
 			time.Sleep(s.idle)
 			for range max(s.burst, 1) {
 				var l lap

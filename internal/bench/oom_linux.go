@@ -17,11 +17,15 @@ import (
 func oomV1(w *worker) { w.oom("v1", w.parents[needV1], "memory.oom_control") }
 func oomV2(w *worker) { w.oom("v2 (emulated)", w.parents[needGuest], "memory.events") }
 
-// oom times an event from the last moment at which the kernel's counter was seen
-// to be 0, so each figure is an upper bound.
 func (w *worker) oom(version string, parent *cgroupslib.Group, counter string) {
-	var delays []time.Duration
-	for range 15 {
+	delays := w.oomDelays(parent, counter, 15)
+	emit(cost(version+" OOM kill to its event", fmt.Sprintf("%s; worst of %d: %s", span(median(delays)), len(delays), span(slices.Max(delays)))))
+}
+
+// oomDelays times n events, each from the last moment at which the kernel's counter
+// was seen to be 0, so each figure is an upper bound.
+func (w *worker) oomDelays(parent *cgroupslib.Group, counter string, n int) (delays []time.Duration) {
+	for range n {
 		g := must(parent.Create(w.ctx, w.name(), cgroupslib.Limits{MemoryMax: cgroupslib.Max(16 << 20), SwapMax: cgroupslib.Max(0)}))
 		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
 		events := must(oomscore.Watch(ctx, g))
@@ -36,7 +40,7 @@ func (w *worker) oom(version string, parent *cgroupslib.Group, counter string) {
 		check(task.Close())
 		check(g.Remove(w.ctx))
 	}
-	emit(cost(version+" OOM kill to its event", fmt.Sprintf("%s; worst of %d: %s", span(median(delays)), len(delays), span(slices.Max(delays)))))
+	return delays
 }
 
 func lastWithoutKill(path string) time.Time {

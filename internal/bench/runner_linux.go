@@ -53,6 +53,7 @@ func (r *runner) build(ctx context.Context, list []row) error {
 	if err == nil && has("size") {
 		err = errors.Join(build(".", "size", "./cmd/size/..."),
 			build(".", "size/stripped", "-ldflags=-s -w", "./cmd/size/base", "./cmd/size/all"),
+			build(".", "size/whole", "-tags=whole", "./cmd/size/base", "./cmd/size/all"),
 			build(".", "size/netnsdial", "-tags=netnsdial", "./cmd/size/base", "./cmd/size/all"))
 	}
 	if err == nil && has("supervisor") {

@@ -78,12 +78,14 @@ func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, files 
 
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
+	var watches []<-chan oomscore.Event
 	if parent.Dir("memory") != "" {
 		step("watch all for OOM kills", 1, func() {
 			for _, task := range tasks {
-				must(oomscore.Watch(ctx, task.Cgroup()))
+				watches = append(watches, must(oomscore.Watch(ctx, task.Cgroup())))
 			}
 		})
+		phases = append(phases, phase{"an OOM kill to its event, beside those watches", median(w.oomDelays(parent, "memory.oom_control", 5))})
 	}
 	step("attach to all", 1, func() {
 		for _, task := range tasks {
@@ -102,6 +104,15 @@ func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, files 
 			check(task.Cgroup().Remove(w.ctx))
 		}
 	})
+	// Only a watch that was armed sees the removal.
+	for _, events := range watches {
+		select {
+		case event, open := <-events:
+			expect(!open, "a watch reported %+v", event)
+		case <-time.After(time.Minute):
+			expect(false, "a watch outlived its cgroup")
+		}
+	}
 	expect(len(must(parent.Children())) == 0, "cgroups are left")
 	return phases
 }

@@ -24,9 +24,11 @@ func binarySize(w *worker) {
 	}
 	all, allText := added("all")
 	_, strippedText := added("stripped/all")
+	whole, wholeText := added("whole/all")
 	_, dialText := added("netnsdial/all")
 	emit(line{comparisons, []string{"Added to a binary by `cgroupslib`", ourText, bestText, otherText, "", digits(best/ours) + "×", "under 1 MB", verdict(ours < 1)}},
-		bounded("Added to a binary by all six packages", allText, "under 3 MB", all < 3),
+		bounded("Added to a binary by all six packages, as a driver uses them", allText, "under 3 MB", all < 3),
 		cost("The same without symbols and debug data", strippedText),
-		cost("Added by all six and `netnsdial`, which brings package `net`", dialText))
+		bounded("Added by every exported function of the six", wholeText, "under 3 MB", whole < 3),
+		cost("Added by a driver's use and `netnsdial`, which brings package `net`", dialText))
 }

@@ -130,6 +130,10 @@ func (w *worker) stats(version string, g *cgroupslib.Group, batch int, files map
 			after := byStats()
 			expect(got.pids == sampled && got.memory > 0 && got.cpu > 0 && before.cpu <= got.cpu && got.cpu <= after.cpu,
 				"%s read %+v between %+v and %+v", name, got, before, after)
+			if l.rehearsal { // so that a reader that repeated itself would fail
+				check(errors.Join(task.Signal(unix.SIGSTOP), task.Signal(unix.SIGCONT)))
+				eventually("the task to use some CPU", func() bool { return byStats().cpu > after.cpu })
+			}
 		}}
 	}
 	raw, buf := openFloor(g, files), make([]byte, 8192)

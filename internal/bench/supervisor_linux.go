@@ -68,3 +68,53 @@ func cpuTime(pids []int) (sum time.Duration) {
 	expect(sum > 0, "no CPU time is recorded")
 	return sum
 }
+
+// scaleSupervised takes each number of supervised tasks through one life.
+func scaleSupervised(w *worker) {
+	var start, found, destroy, idle [len(sizes)]time.Duration
+	var memory [len(sizes)]float64
+	timed := func(names []string, f func(name, stateDir string)) time.Duration {
+		began := time.Now()
+		for _, name := range names {
+			f(name, "/run/state/"+name)
+		}
+		return time.Since(began)
+	}
+	parent := w.parents[needV1]
+	for i, n := range sizes {
+		var names []string
+		for range n {
+			names = append(names, w.name())
+		}
+		var supervisors []int
+		start[i] = timed(names, func(name, dir string) {
+			g := must(parent.Create(w.ctx, name, limits))
+			task := must(procs.Start(w.ctx, procs.Spec{Argv: w.sleep, Cgroup: g, StateDir: dir, Helper: w.program("helper")}))
+			supervisors = append(supervisors, procNumber(task.PID(), "status", "PPid"))
+			check(task.Close())
+		})
+		time.Sleep(time.Second)
+		before := cpuTime(supervisors)
+		time.Sleep(time.Second)
+		idle[i] = cpuTime(supervisors) - before
+		for _, pid := range supervisors {
+			memory[i] += privateMiB(pid)
+		}
+		found[i] = timed(names, func(_, dir string) {
+			task := must(procs.Recover(w.ctx, dir))
+			expect(task.Containment() == procs.ByCgroup, "a task lost its cgroup")
+			check(task.Close())
+		})
+		destroy[i] = timed(names, func(name, dir string) {
+			check(procs.Destroy(w.ctx, dir))
+			g := must(parent.Child(name))
+			expect(len(must(g.Procs())) == 0, "a task outlived its state")
+			check(g.Remove(w.ctx))
+		})
+	}
+	emit(growth("v1 supervised: create and start all", start[0], start[1]),
+		growth("v1 supervised: recover all", found[0], found[1]),
+		growth("v1 supervised: destroy and remove all", destroy[0], destroy[1]),
+		growthOf("v1 supervised: private memory of all", digits(memory[0])+" MiB", digits(memory[1])+" MiB", memory[1]/memory[0]),
+		cost("CPU time of 100 and of 1,000 idle supervisors in 1s", fmt.Sprintf("%v, %v", idle[0], idle[1])))
+}

@@ -73,12 +73,15 @@ func bounded(what, figure, target string, met bool) line {
 var sizes = [2]int{100, 1000}
 
 func growth(work string, few, many time.Duration) line {
-	ratio := float64(many) / float64(few)
+	return growthOf(work, span(few), span(many), float64(many)/float64(few))
+}
+
+func growthOf(work, few, many string, ratio float64) line {
 	met := verdict(ratio <= 10)
 	if 10 < ratio && ratio <= 12.5 {
 		met = "within 25%" // a cost that is exactly linear lands on either side
 	}
-	return line{growths, []string{work, span(few), span(many), digits(ratio) + "×", met}}
+	return line{growths, []string{work, few, many, digits(ratio) + "×", met}}
 }
 
 func verdict(met bool) string {
