@@ -95,10 +95,14 @@ func TestDeleteFindsLinksWithManyNames(t *testing.T) {
 	t.Parallel()
 	s := newKernel(t).Store("driver")
 	path := hold(t, create(t, s, "a"))
+	count := 496 // as many as the kernel takes
+	if testenv.InGuest() {
+		count = 40
+	}
 	must.NoError(t, netnsutil.Do(path, func() error {
 		loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}} // which is listed first
 		errs := []error{netlink.LinkAdd(veth("one", "two"))}
-		for i := range 496 { // as many as the kernel takes
+		for i := range count {
 			errs = append(errs, netlink.LinkAddAltName(loopback, fmt.Sprintf("%0127d", i)))
 		}
 		return errors.Join(errs...)

@@ -204,10 +204,12 @@ func TestUser(t *testing.T) {
 func TestUserInCpuset(t *testing.T) {
 	testenv.Guest(t)
 	g := testcg.Child(t, testcg.Parent(t, "cpuset"), "task", cgroupslib.Limits{})
-	must.NoError(t, os.WriteFile(g.Dir("cpuset")+"/cpuset.cpus", []byte("1"), 0))
+	last := strconv.Itoa(runtime.NumCPU() - 1)
+	must.NoError(t, os.WriteFile(g.Dir("cpuset")+"/cpuset.cpus", []byte(last), 0))
 	for _, policy := range []*sandbox.Policy{nil, {Capabilities: &sandbox.Capabilities{}}} {
-		out := run(t, procs.Spec{Argv: []string{"cat", "/proc/self/status"}, User: "70001", Cgroup: g, Sandbox: policy})
-		must.StrContains(t, out, "Cpus_allowed_list:\t1\n")
+		out := run(t, procs.Spec{Argv: []string{"cat", "/proc/self/status", "/proc/self/cpuset"}, User: "70001", Cgroup: g, Sandbox: policy})
+		must.StrContains(t, out, "Cpus_allowed_list:\t"+last+"\n")
+		must.StrHasSuffix(t, "/task", out)
 		must.StrContains(t, out, "CapPrm:\t0000000000000000")
 	}
 }
