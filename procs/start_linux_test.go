@@ -134,8 +134,9 @@ func TestStartUnderTightLimits(t *testing.T) {
 		"8 MiB":   {MemoryMax: cgroupslib.Max(8 << 20), SwapMax: cgroupslib.Max(0)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, g := testenv.Context(t), testcg.Group(t, limits)
+			g := testcg.Group(t, limits)
 			for i := range rounds(3, 30, 2000) {
+				ctx := testenv.Context(t) // for each, since a guest takes minutes over them all
 				spec := procs.Spec{Argv: sh("exit 7"), Cgroup: g, Rlimits: viaHelper}
 				if i == 0 {
 					spec.Rlimits = nil
@@ -208,7 +209,9 @@ func TestUserInCpuset(t *testing.T) {
 	must.NoError(t, os.WriteFile(g.Dir("cpuset")+"/cpuset.cpus", []byte(last), 0))
 	for _, policy := range []*sandbox.Policy{nil, {Capabilities: &sandbox.Capabilities{}}} {
 		out := run(t, procs.Spec{Argv: []string{"cat", "/proc/self/status", "/proc/self/cpuset"}, User: "70001", Cgroup: g, Sandbox: policy})
-		must.StrContains(t, out, "Cpus_allowed_list:\t"+last+"\n")
+		if last != "0" { // with one CPU online there is nothing to narrow
+			must.StrContains(t, out, "Cpus_allowed_list:\t"+last+"\n")
+		}
 		must.StrHasSuffix(t, "/task", out)
 		must.StrContains(t, out, "CapPrm:\t0000000000000000")
 	}

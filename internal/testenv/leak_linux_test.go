@@ -38,14 +38,19 @@ var leakers = map[string]func(dir string) error{
 		// The orphan lives until this run's standard input is closed.
 		cmd := exec.Command("sh", append([]string{"-c", `"$@" <&3 &`, "sh"}, Command("drain")...)...)
 		cmd.ExtraFiles = []*os.File{os.Stdin}
-		return cmd.Run()
+		_, err := cmd.Output() // until it runs: during an exec it has no command line
+		return err
 	},
 	"cgroup":    func(dir string) error { return os.Mkdir(filepath.Join(dir, Name()), 0o755) },
 	"namespace": func(dir string) error { return os.WriteFile(filepath.Join(dir, Name()), nil, 0) },
 }
 
 func init() {
-	Program("drain", func() { _, _ = io.Copy(io.Discard, os.Stdin) })
+	Program("drain", func() {
+		os.Stdout.Close()
+		os.Stderr.Close()
+		_, _ = io.Copy(io.Discard, os.Stdin)
+	})
 	if kind := os.Getenv("LEAK"); kind != "" && kind != "nothing" {
 		leakGrace = 0
 	}

@@ -8,9 +8,9 @@ package testenv
 
 import (
 	"context"
-	"crypto/rand"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -34,7 +34,7 @@ var prefix = sync.OnceValue(func() string {
 	if inherited == "" {
 		inherited = "crl"
 	}
-	return inherited + strings.ToLower(rand.Text()[:6])
+	return inherited + fmt.Sprintf("%06x", rand.N(1<<24))
 })
 
 var names atomic.Uint64
