@@ -229,6 +229,8 @@ func init() {
 	// is in its turn the first to fail.
 	testenv.Program("short-of-descriptors", func() {
 		ctx := context.Background()
+		// Go's runtime dies if it has no descriptor for its poller, which a timer starts.
+		time.AfterFunc(time.Hour, func() {}).Stop()
 		for _, spec := range []procs.Spec{{Stdout: new(bytes.Buffer), Stdin: new(bytes.Buffer)}, {Rlimits: viaHelper}, {StateDir: os.Args[1]}} {
 			spec.Argv = sh(":")
 			for spare := 0; ; spare++ {
