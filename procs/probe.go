@@ -24,8 +24,8 @@ type Support struct {
 }
 
 // Probe finds out by trying, in helpers that run no program. If Helper is false,
-// so are the fields after Direct, which it could not try; Sandbox is always filled
-// in. It fails on a host without pidfds or a usable /proc.
+// so are the fields from Terminal to RaiseRlimits, which it then cannot try. It
+// fails on a host without pidfds or a usable /proc.
 func Probe(ctx context.Context) (Support, error) {
 	s, err := probe(ctx)
 	return s, wrap("probe", "host", err)

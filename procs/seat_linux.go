@@ -48,16 +48,17 @@ func (s *seat) take(ctx context.Context, id string, mode Occupancy, beside *Task
 	return &taskstate.Cgroup{Ref: s.group.Ref(), Exclusive: s.exclusive, OOMKills: taskstate.CountOOMKills(s.group)}, nil
 }
 
-func (s *seat) lock(ctx context.Context, id string, mode Occupancy) (err error) {
+func (s *seat) lock(ctx context.Context, id string, mode Occupancy) error {
 	for {
-		if s.hold, err = s.group.Hold(ctx, lockPatience); err != nil {
+		hold, err := s.group.Hold(ctx, lockPatience)
+		if err != nil {
 			return err
-		} else if s.hold.Locked {
-			s.group = s.hold.Group
+		}
+		if hold.Locked {
+			s.hold, s.group = hold, hold.Group
 			return nil
 		}
-		s.hold.Release()
-		s.hold = cgfs.Hold{}
+		hold.Release()
 		if err = ctx.Err(); err == nil && mode != Share {
 			err = s.vacate(ctx, id, mode) // an occupant may be what holds it
 		}

@@ -7,9 +7,9 @@ import (
 	"syscall"
 )
 
-// Signal sends sig once to every process in the subtree but those in except. It
-// refuses what Guard refuses. A process that is forked meanwhile may be missed.
-func (g *Group) Signal(sig syscall.Signal, except ...int) error {
+// Signal sends sig once to every process in the subtree. It refuses what Guard
+// refuses. A process that is forked meanwhile may be missed.
+func (g *Group) Signal(sig syscall.Signal) error {
 	hs, err := g.openCounted()
 	if err != nil {
 		return err
@@ -19,7 +19,7 @@ func (g *Group) Signal(sig syscall.Signal, except ...int) error {
 	if err != nil {
 		return err
 	}
-	return hs.signal(slices.DeleteFunc(pids, func(pid int) bool { return slices.Contains(except, pid) }), sig)
+	return hs.signal(pids, sig)
 }
 
 // minPinBatch is how many descriptors signalling may always hold at once.
