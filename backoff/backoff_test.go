@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/corral/corral/backoff"
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

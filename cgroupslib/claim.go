@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // callerLeaf is where the caller moves, to leave its v2 cgroup free of processes.
@@ -96,11 +97,11 @@ func (h *Host) ClaimLocation(name string, opts ...ClaimOption) (Location, error)
 // planAll changes nothing.
 func (h *Host) planAll(name string, c claimConfig) ([]claimPlan, error) {
 	required, err := parseControllers(c.required)
-	if err = cgfs.Join(cgfs.CheckName(name), err); err != nil {
+	if err = errs.Join(cgfs.CheckName(name), err); err != nil {
 		return nil, err
 	}
 	if name == callerLeaf {
-		return nil, cgfs.Invalidf("the name is reserved")
+		return nil, errs.Invalidf("the name is reserved")
 	}
 	places, err := h.places(name, c)
 	if err != nil {
@@ -142,7 +143,7 @@ func (h *Host) planAll(name string, c claimConfig) ([]claimPlan, error) {
 
 func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Group, error) {
 	plans, err := h.planAll(name, c)
-	if err = cgfs.Join(err, cgfs.CheckContext(ctx)); err != nil {
+	if err = errs.Join(err, errs.CheckContext(ctx)); err != nil {
 		return nil, err
 	}
 	var nodes, made []cgfs.Node
@@ -152,7 +153,7 @@ func (h *Host) claim(ctx context.Context, name string, c claimConfig) (*cgfs.Gro
 			made = append(made, node)
 		}
 		if err != nil {
-			return nil, cgfs.Join(err, discard(h.seam(), made))
+			return nil, errs.Join(err, discard(h.seam(), made))
 		}
 		nodes = append(nodes, node)
 	}
@@ -179,7 +180,7 @@ func (h *Host) places(name string, c claimConfig) ([]cgfs.Node, error) {
 				return cgfs.Node{}, err
 			}
 			if path.Base(rel) != name {
-				return cgfs.Node{}, cgfs.Invalidf("%s is the location of another cgroup", p)
+				return cgfs.Node{}, errs.Invalidf("%s is the location of another cgroup", p)
 			}
 			return hier.Lookup(path.Dir(rel))
 		})

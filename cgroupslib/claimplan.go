@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // claimPlan is what claiming in one hierarchy takes.
@@ -69,7 +70,7 @@ func checkOurs(place *cgfs.Handle, name string) error {
 	children, err1 := h.Children()
 	pids, hidden, err2 := h.OwnProcs()
 	mark, err3 := h.Attr(cgfs.AttrClaimed)
-	if err := cgfs.Join(err1, err2, err3); err != nil || mark != "" || len(children)+len(pids) == 0 && !hidden {
+	if err := errs.Join(err1, err2, err3); err != nil || mark != "" || len(children)+len(pids) == 0 && !hidden {
 		return err
 	}
 	return fmt.Errorf("%w: %s is in use, and was not made by Claim", ErrBorrowed, h.Dir())

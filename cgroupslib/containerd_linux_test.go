@@ -8,8 +8,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 // An independent reader sees what we wrote, and what we measure. It has no getter

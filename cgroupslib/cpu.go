@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // defaultPeriod is that of a new cgroup.
@@ -126,13 +127,13 @@ func writeQuotaV1(c *change, h *cgfs.Handle, quota, period, oldPeriod time.Durat
 			return err
 		}
 		if undo := c.rollBack(mark); undo != nil {
-			return cgfs.Join(err, undo)
+			return errs.Join(err, undo)
 		}
 		if period == oldPeriod {
 			break
 		}
 	}
-	return cgfs.Mark(fmt.Errorf("CPUQuota is %v per %v: on v1 that must not be above a limited ancestor's, or below a limited descendant's: %w", quota, period, err), fs.ErrInvalid)
+	return errs.Mark(fmt.Errorf("CPUQuota is %v per %v: on v1 that must not be above a limited ancestor's, or below a limited descendant's: %w", quota, period, err), fs.ErrInvalid)
 }
 
 // checkQuotaV1 returns an ErrUnavailable if no child of n may have a quota. The

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 func unavailable(err error) bool { return errors.Is(err, ErrUnavailable) }
@@ -29,7 +30,7 @@ func (g *Group) Create(ctx context.Context, name string, limits Limits) (*Group,
 }
 
 func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cgfs.Group, error) {
-	if err := cgfs.Join(cgfs.CheckName(name), limits.Validate(), cgfs.CheckContext(ctx)); err != nil {
+	if err := errs.Join(cgfs.CheckName(name), limits.Validate(), errs.CheckContext(ctx)); err != nil {
 		return nil, err
 	}
 	var needed cgfs.Controller
@@ -48,7 +49,7 @@ func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cg
 	defer func() { unlock() }()
 	fail := func(err error) (*cgfs.Group, error) {
 		unlock()
-		return nil, cgfs.Join(err, discard(g.Host(), made))
+		return nil, errs.Join(err, discard(g.Host(), made))
 	}
 	for _, n := range g.Nodes() {
 		if n.Shared {

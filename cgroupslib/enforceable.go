@@ -3,14 +3,15 @@ package cgroupslib
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"slices"
 	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Skipped is a limit that cannot be enforced.
@@ -99,7 +100,7 @@ func siftDisks(g *cgfs.Group, k *knob, disks []IOMax, check check) (kept []IOMax
 			return nil, err
 		}
 	}
-	return kept, cgfs.Join(reasons...)
+	return kept, errs.Join(reasons...)
 }
 
 // checkOwn checks that g could be given one limit.
@@ -114,7 +115,7 @@ func checkOwn(g *cgfs.Group, k *knob, limits Limits) error {
 		return err
 	}
 	if err := h.CanWrite(file); cgfs.Denied(err) {
-		return cgfs.Mark(err, ErrUnavailable)
+		return errs.Mark(err, ErrUnavailable)
 	} else if err != nil {
 		return err
 	}
@@ -128,7 +129,7 @@ func checkOwn(g *cgfs.Group, k *knob, limits Limits) error {
 	case k.field == "CPUQuota" && !h.V2() && h.Path != "/":
 		var own Limits
 		parent, err := h.Parent()
-		if err = cgfs.Join(err, readCPU(h, &own)); err == nil {
+		if err = errs.Join(err, readCPU(h, &own)); err == nil {
 			_, err = checkQuotaV1(parent, limits.CPUQuota, cmp.Or(limits.CPUPeriod, own.CPUPeriod))
 		}
 		return err
@@ -157,7 +158,7 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 		if failure != nil || err == nil && trial == nil {
 			return failure
 		}
-		probe, err := makeChild(n, fmt.Sprintf("corral-probe-%016x", rand.Uint64()), k.controller)
+		probe, err := makeChild(n, "corral-probe-"+rand.Text(), k.controller)
 		if err != nil {
 			return err
 		}
@@ -165,7 +166,7 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 		if _, err = k.find(probe, limits); err == nil && trial != nil {
 			err = trial(&change{ctx: context.Background()}, probe)
 		}
-		return cgfs.Join(err, discard(g.Host(), []cgfs.Node{probe.Node}))
+		return errs.Join(err, discard(g.Host(), []cgfs.Node{probe.Node}))
 	})
 }
 
@@ -186,7 +187,7 @@ func trialOf(n cgfs.Node, k *knob, l Limits) (func(*change, *cgfs.Handle) error,
 				return cgfs.Unavailablef("on v1 a quota cannot be above a limited ancestor's, and one outside %s has less", n.Hierarchy.Mount)
 			}
 			// For a while after its removal, the quota would still bind the ancestors.
-			return cgfs.Join(err, c.rollBack(0))
+			return errs.Join(err, c.rollBack(0))
 		}, nil
 	}
 	return nil, nil

@@ -1,6 +1,9 @@
 package cgroupslib
 
-import "github.com/corral/corral/internal/cgfs"
+import (
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
+)
 
 // Errors match these with errors.Is. Bad input matches [io/fs.ErrInvalid], a name
 // that is taken [io/fs.ErrExist], and a cgroup that cannot be found
@@ -33,4 +36,4 @@ var (
 	ErrBelowUsage = cgfs.ErrBelowUsage
 )
 
-var errNilReceiver = cgfs.Invalidf("cannot decode into a nil pointer")
+var errNilReceiver = errs.Invalidf("cannot decode into a nil pointer")

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Group is one cgroup, across all the hierarchies that it is in. It holds no
@@ -123,7 +124,7 @@ func (g *Group) Remove(ctx context.Context) error {
 }
 
 func (g *Group) do(ctx context.Context, op string, f func(*cgfs.Group, context.Context) error) error {
-	err := cgfs.NeedContext(ctx)
+	err := errs.NeedContext(ctx)
 	if err == nil {
 		err = f(g.seam(), ctx)
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Host is the cgroup hierarchies of a machine, as [Detect] found them. It holds
@@ -79,7 +80,7 @@ func apply[C any, O ~func(*C)](config C, opts []O) C {
 func parseControllers(names []string) (cgfs.Controller, error) {
 	for _, name := range names {
 		if cgfs.ParseControllers(name) == 0 {
-			return 0, cgfs.Invalidf("unknown controller %q: want one of %s", name, cgfs.All)
+			return 0, errs.Invalidf("unknown controller %q: want one of %s", name, cgfs.All)
 		}
 	}
 	return cgfs.ParseControllers(names...), nil
@@ -217,16 +218,16 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 	unified := len(hierarchies) == 1 && hierarchies[0].V2
 	switch {
 	case loc.V2 != "" && len(loc.V1) > 0:
-		return nil, cgfs.Invalidf("give a v2 path or v1 paths, not both")
+		return nil, errs.Invalidf("give a v2 path or v1 paths, not both")
 	case loc.V2 == "" && len(loc.V1) == 0:
-		return nil, cgfs.Invalidf("the location is empty")
+		return nil, errs.Invalidf("the location is empty")
 	case loc.V2 != "" && !unified:
-		return nil, cgfs.Invalidf("this is a v2 path, but the host's cgroup mode is %s", h.Mode())
+		return nil, errs.Invalidf("this is a v2 path, but the host's cgroup mode is %s", h.Mode())
 	case loc.V2 != "":
 		node, err := find(hierarchies[0], loc.V2)
 		return []cgfs.Node{node}, err
 	case unified:
-		return nil, cgfs.Invalidf("these are v1 paths, but the host's controllers are on cgroup v2")
+		return nil, errs.Invalidf("these are v1 paths, but the host's controllers are on cgroup v2")
 	}
 
 	var nodes []cgfs.Node
@@ -237,10 +238,10 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 		}
 		hier, err := h.seam().Hierarchy(c)
 		if err != nil {
-			return nil, cgfs.Invalidf("%s", err.Error())
+			return nil, errs.Invalidf("%s", err.Error())
 		}
 		if other := h.mountOf(loc.V1[name]); other != nil && other != hier {
-			return nil, cgfs.Invalidf("%s is not in the %s hierarchy at %s", loc.V1[name], name, hier.Mount)
+			return nil, errs.Invalidf("%s is not in the %s hierarchy at %s", loc.V1[name], name, hier.Mount)
 		}
 		node, err := find(hier, loc.V1[name])
 		if err != nil {
@@ -249,7 +250,7 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 		if i := slices.IndexFunc(nodes, func(n cgfs.Node) bool { return n.Hierarchy == hier }); i < 0 {
 			nodes = append(nodes, node)
 		} else if nodes[i] != node {
-			return nil, cgfs.Invalidf("%s are mounted together, and cannot be in both %s and %s", hier.Controllers, nodes[i].Path, node.Path)
+			return nil, errs.Invalidf("%s are mounted together, and cannot be in both %s and %s", hier.Controllers, nodes[i].Path, node.Path)
 		}
 	}
 	return nodes, nil

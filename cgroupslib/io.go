@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 const maxBFQWeight = 1000
@@ -123,7 +124,7 @@ func writeIO(c *change, h *cgfs.Handle, l Limits) error {
 	}
 	for _, m := range l.IOMax {
 		if err := writeRates(c, h, m); errors.Is(err, syscall.ENODEV) {
-			return cgfs.Invalidf("IOMax of %s, which is not a whole disk: %w", m.Device, err)
+			return errs.Invalidf("IOMax of %s, which is not a whole disk: %w", m.Device, err)
 		} else if err != nil {
 			return fmt.Errorf("IOMax of %s: %w", m.Device, err)
 		}

@@ -16,8 +16,8 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func init() {

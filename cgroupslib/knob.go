@@ -21,7 +21,6 @@ type knob struct {
 	idle func(*Limits) bool
 }
 
-//go:noinline // a copy at each call adds kilobytes to a binary
 func knobOf[T comparable](field string, c cgfs.Controller, v1, v2 string, get func(*Limits) *T, idle func(T) bool) *knob {
 	var zero T
 	k := &knob{

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Unlimited lifts a limit: give it to [Max], or use it as a CPU quota.
@@ -79,7 +79,7 @@ func ParseLimit(text string) (Limit, error) {
 	digits, err := strconv.ParseUint("0"+whole+fraction, 10, 64)
 	if !known || !strings.ContainsAny(number, "0123456789") || shift == 0 && fraction != "" ||
 		strings.Trim(whole+fraction, "0123456789") != "" {
-		return Limit{}, cgfs.Invalidf("%.40q is not an amount: want a number such as 100, 64M, 64MiB or 1.5g, or max", text)
+		return Limit{}, errs.Invalidf("%.40q is not an amount: want a number such as 100, 64M, 64MiB or 1.5g, or max", text)
 	}
 	if err == nil && len(fraction) <= 18 {
 		hi, lo := bits.Mul64(digits, 1<<shift)
@@ -89,7 +89,7 @@ func ParseLimit(text string) (Limit, error) {
 			}
 		}
 	}
-	return Limit{}, cgfs.Invalidf("%.40q is too large, or has too many digits", text)
+	return Limit{}, errs.Invalidf("%.40q is too large, or has too many digits", text)
 }
 
 func unitShift(unit string) (shift int, ok bool) {

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Limits is what a group may use. A zero field changes nothing. In JSON a [Limit]
@@ -99,7 +99,7 @@ func (l Limits) Validate() error {
 	for i, m := range l.IOMax {
 		field := fmt.Sprintf("IOMax[%d].", i)
 		if _, err := deviceNumbers(m.Device); err != nil {
-			v = append(v, cgfs.Invalidf("%sDevice: %w", field, err))
+			v = append(v, errs.Invalidf("%sDevice: %w", field, err))
 		}
 		for j, rate := range m.rates() {
 			v.limit(field+ioRates[j].field, *rate, 2, ioRates[j].most)
@@ -107,20 +107,20 @@ func (l Limits) Validate() error {
 	}
 	for size := range l.HugeTLB {
 		if size < minHugePage || size > maxHugePage || size&(size-1) != 0 {
-			v = append(v, cgfs.Invalidf("HugeTLB page size is %d: want a power of two from %d to %d", size, minHugePage, int64(maxHugePage)))
+			v = append(v, errs.Invalidf("HugeTLB page size is %d: want a power of two from %d to %d", size, minHugePage, int64(maxHugePage)))
 		}
 	}
 	for _, size := range l.pageSizes() {
 		v.limit(fmt.Sprintf("HugeTLB[%d]", size), l.HugeTLB[size], 0, math.MaxInt64)
 	}
-	return cgfs.Join(v...)
+	return errs.Join(v...)
 }
 
 type validator []error
 
 func inRange[T ~int | ~int64](v *validator, field string, value, least, most T, note string) {
 	if value < least || value > most {
-		*v = append(*v, cgfs.Invalidf("%s is %v: want %v to %v%s", field, value, least, most, note))
+		*v = append(*v, errs.Invalidf("%s is %v: want %v to %v%s", field, value, least, most, note))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Stats takes one sample. To sample again and again, a [Sampler] is cheaper.
@@ -186,12 +187,12 @@ func (s *Sampler) Close() error {
 // [ErrGone] if the group was removed. It starts no goroutine.
 func (g *Group) Stream(ctx context.Context, interval time.Duration) iter.Seq2[Stats, error] {
 	return func(yield func(Stats, error) bool) {
-		if err := cgfs.NeedContext(ctx); err != nil {
+		if err := errs.NeedContext(ctx); err != nil {
 			yield(Stats{}, g.seam().Wrap("sample", err))
 			return
 		}
 		if interval <= 0 {
-			yield(Stats{}, g.seam().Wrap("sample", cgfs.Invalidf("the interval is %v: want more than 0", interval)))
+			yield(Stats{}, g.seam().Wrap("sample", errs.Invalidf("the interval is %v: want more than 0", interval)))
 			return
 		}
 		s, err := g.Sampler()

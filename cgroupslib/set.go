@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // A SetOption changes how [Group.Set] works.
@@ -46,7 +47,7 @@ var controllers = []struct {
 // A value that asks for nothing, such as Max(Unlimited), needs no controller.
 // Concurrent calls on one group may interleave.
 func (g *Group) Set(ctx context.Context, limits Limits, opts ...SetOption) error {
-	err := cgfs.Join(limits.Validate(), cgfs.CheckContext(ctx))
+	err := errs.Join(limits.Validate(), errs.CheckContext(ctx))
 	if err == nil {
 		err = g.seam().Exists()
 	}
@@ -82,7 +83,7 @@ func set(ctx context.Context, g *cgfs.Group, limits Limits, config setConfig) er
 			continue
 		}
 		if err := controller.write(c, h, limits); err != nil {
-			return cgfs.Join(err, c.rollBack(0))
+			return errs.Join(err, c.rollBack(0))
 		}
 	}
 	return nil
@@ -156,14 +157,14 @@ func (c *change) replace(h *cgfs.Handle, file, old, value string) error {
 // rollBack takes back all but the first keep writes. In reverse order it passes
 // only through states that the kernel has accepted before.
 func (c *change) rollBack(keep int) error {
-	var errs []error
+	var failures []error
 	for _, undo := range slices.Backward(c.undo[keep:]) {
 		if err := undo(); err != nil && !errors.Is(err, ErrGone) {
-			errs = append(errs, fmt.Errorf("restore: %w", err))
+			failures = append(failures, fmt.Errorf("restore: %w", err))
 		}
 	}
 	c.undo = c.undo[:keep]
-	return cgfs.Join(errs...)
+	return errs.Join(failures...)
 }
 
 // Limits reads the group's own limits back from the kernel. A field is zero if the

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 const (
@@ -83,7 +84,7 @@ func (w *CPUWeight) UnmarshalText(text []byte) error {
 	weight, _ := cgfs.ParseUint(second)
 	parsed := CPUWeight{Shares(int64(shares)).shares, Weight(int64(weight)).weight}
 	if parsed.String() != string(text) || (parsed.shares == 0) != (parsed.weight == 0) {
-		return cgfs.Invalidf("%.40q is not a CPU weight: want shares=%d..%d,weight=%d..%d", text, minShares, maxShares, minWeight, maxWeight)
+		return errs.Invalidf("%.40q is not a CPU weight: want shares=%d..%d,weight=%d..%d", text, minShares, maxShares, minWeight, maxWeight)
 	}
 	*w = parsed
 	return nil

@@ -15,9 +15,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/corral/corral/cpuset"
-	"github.com/corral/corral/internal/testenv"
 	"github.com/shoenig/test/must"
+
+	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func init() {

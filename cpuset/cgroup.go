@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 const (
@@ -38,7 +39,7 @@ func groupCPUs(g *cgfs.Group) (Set, error) {
 func openCpuset(g *cgfs.Group) (*cgfs.Handle, error) {
 	h, err := g.Open(cgfs.Cpuset)
 	if err != nil && runtime.GOOS != "linux" && !g.Fake() {
-		err = cgfs.Mark(err, errors.ErrUnsupported)
+		err = errs.Mark(err, errors.ErrUnsupported)
 	}
 	return h, err
 }

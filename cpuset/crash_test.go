@@ -7,11 +7,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/shoenig/test/must"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 // A tap is called before each change to a hierarchy, and can refuse it.

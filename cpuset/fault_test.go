@@ -7,12 +7,14 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/shoenig/test/must"
+	"pgregory.net/rapid"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/shoenig/test/must"
-	"pgregory.net/rapid"
+	"github.com/corral/corral/internal/errs"
 )
 
 func TestFailedReserveLeavesNothing(t *testing.T) {
@@ -57,7 +59,7 @@ func TestOpenRemovesAnUnfinishedReservation(t *testing.T) {
 		db, err := r.p.Group("db")
 		must.NoError(r, err)
 		r.inCpuset(db, func(h *cgfs.Handle) error {
-			return cgfs.Join(h.SetAttr("cpuset.cpus", ""), h.Write("cpuset.cpus", ""))
+			return errs.Join(h.SetAttr("cpuset.cpus", ""), h.Write("cpuset.cpus", ""))
 		})
 		_, err = r.p.Group("db")
 		must.ErrorIs(r, err, fs.ErrNotExist)

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // followHotplug repairs the partition for the CPUs that are online now. On v2
@@ -29,16 +30,16 @@ func (s *state) restoreV1() error {
 	if err := s.restoreParent(); err != nil {
 		return err
 	}
-	errs := []error{copyMems(s.share, s.top), copyMems(s.reserve, s.top), s.repair()}
+	failures := []error{copyMems(s.share, s.top), copyMems(s.reserve, s.top), s.repair()}
 	for dir, cpus := range s.reserved {
 		h, err := s.reserve.Child(dir)
 		if err == nil {
 			err = update(h, cpusFile, cpus.Intersection(s.allowed))
 			h.Close()
 		}
-		errs = append(errs, ignore(ignore(err, fs.ErrNotExist), cgfs.ErrGone))
+		failures = append(failures, ignore(ignore(err, fs.ErrNotExist), cgfs.ErrGone))
 	}
-	return cgfs.Join(append(errs, s.recallStrays())...)
+	return errs.Join(append(failures, s.recallStrays())...)
 }
 
 func (s *state) restoreParent() error {
@@ -72,15 +73,15 @@ func (s *state) recallStrays() error {
 	inTop, _, topErr := s.top.OwnProcs()
 	inReserve, _, reserveErr := s.reserve.OwnProcs()
 	strays := slices.Sorted(slices.Values(append(inTop, inReserve...)))
-	if err := cgfs.Join(topErr, reserveErr); err != nil || len(strays) == 0 {
+	if err := errs.Join(topErr, reserveErr); err != nil || len(strays) == 0 {
 		return err
 	}
 	tasks, err := s.p.tasks()
-	errs := []error{err}
+	failures := []error{err}
 	for _, t := range tasks {
-		errs = append(errs, ignore(recall(t.group, strays), cgfs.ErrGone))
+		failures = append(failures, ignore(recall(t.group, strays), cgfs.ErrGone))
 	}
-	return cgfs.Join(errs...)
+	return errs.Join(failures...)
 }
 
 // recall moves those of strays that are members of g into its cpuset.

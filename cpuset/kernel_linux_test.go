@@ -13,11 +13,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/shoenig/test/must"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 var churnLimits = cgroupslib.Limits{PidsMax: cgroupslib.Max(50)}

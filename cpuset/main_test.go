@@ -3,9 +3,10 @@ package cpuset_test
 import (
 	"testing"
 
-	"github.com/corral/corral/cpuset"
-	"github.com/corral/corral/internal/testenv"
 	"github.com/shoenig/test/must"
+
+	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 const (
@@ -35,8 +37,8 @@ const (
 // may not write it, and [ErrNotAllowed] if the parent of to lacks one of the CPUs.
 // On v1 the kernel refuses to take from a cpuset the CPUs that its children have.
 func Mirror(ctx context.Context, from, to *cgroupslib.Group) (done <-chan error, err error) {
-	m := &mirror{from: (*cgfs.Group)(from), to: (*cgfs.Group)(to), wake: cgfs.NewWaker()}
-	if err := cgfs.Join(cgfs.CheckContext(ctx), m.check()); err != nil {
+	m := &mirror{from: (*cgfs.Group)(from), to: (*cgfs.Group)(to), wake: sys.NewWaker()}
+	if err := errs.Join(errs.CheckContext(ctx), m.check()); err != nil {
 		return nil, m.wrap(err)
 	}
 	m.watch()
@@ -57,7 +59,7 @@ func Mirror(ctx context.Context, from, to *cgroupslib.Group) (done <-chan error,
 type mirror struct {
 	from, to       *cgfs.Group
 	source, target cgfs.Node // their cpusets
-	wake           cgfs.Waker
+	wake           sys.Waker
 	stops          []func()
 }
 
@@ -89,9 +91,9 @@ func (m *mirror) check() error {
 	}
 	switch {
 	case target.Shared:
-		return cgfs.Invalidf("%s is shared with other tasks", target.Dir())
+		return errs.Invalidf("%s is shared with other tasks", target.Dir())
 	case source.ID.Dev == target.ID.Dev && strings.HasPrefix(source.Dir()+"/", target.Dir()+"/"):
-		return cgfs.Invalidf("%s is, or is above, the cpuset to be copied", target.Dir())
+		return errs.Invalidf("%s is, or is above, the cpuset to be copied", target.Dir())
 	}
 	return nil
 }

@@ -8,11 +8,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/shoenig/test/must"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func (r *rig) mirror(ctx context.Context, from, to *cgroupslib.Group) <-chan error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // An Option changes how [OpenPartition] works.
@@ -65,7 +66,7 @@ func OpenPartition(ctx context.Context, parent *cgroupslib.Group, opts ...Option
 }
 
 func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error) {
-	if err := cgfs.CheckContext(ctx); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	top, err := openCpuset(parent)
@@ -151,7 +152,7 @@ func (p *Partition) checkParent(top *cgfs.Handle, c config) error {
 	defer other.Close()
 	mark, err := other.Attr(cgfs.AttrStructural)
 	if mark != "" {
-		return cgfs.Invalidf("it already has a partition in another layout, at %s", other.Dir())
+		return errs.Invalidf("it already has a partition in another layout, at %s", other.Dir())
 	}
 	return err
 }
@@ -185,7 +186,7 @@ func ensurePool(top *cgfs.Handle, name string) (cgfs.Node, error) {
 	children, listErr := h.Children()
 	pids, _, procsErr := h.OwnProcs()
 	mark, markErr := h.Attr(cgfs.AttrStructural)
-	if err := cgfs.Join(listErr, procsErr, markErr); err != nil || mark != "" {
+	if err := errs.Join(listErr, procsErr, markErr); err != nil || mark != "" {
 		return h.Node, err
 	}
 	if !top.Owned && len(children)+len(pids) > 0 {
@@ -197,7 +198,7 @@ func ensurePool(top *cgfs.Handle, name string) (cgfs.Node, error) {
 // prepare does what a new partition needs once.
 func (s *state) prepare() error {
 	if s.top.V2() {
-		return cgfs.Join(passOn(s.share), passOn(s.reserve))
+		return errs.Join(passOn(s.share), passOn(s.reserve))
 	}
 	if recorded, err := s.reserve.Attr(cgfs.AttrParentCPUs); recorded != "" || err != nil {
 		return err
@@ -212,7 +213,7 @@ func (s *state) prepare() error {
 	if above, err := effectiveAbove(s.top.Node); err == nil && above == s.allowed {
 		record = cgfs.AllCPUs
 	}
-	if err := cgfs.Join(copyMems(s.share, s.top), copyMems(s.reserve, s.top)); err != nil {
+	if err := errs.Join(copyMems(s.share, s.top), copyMems(s.reserve, s.top)); err != nil {
 		return err
 	}
 	return s.reserve.SetAttr(cgfs.AttrParentCPUs, record)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Partition divides a parent cgroup's CPUs between tasks that reserve some for
@@ -31,7 +32,7 @@ type Partition struct {
 	turn   chan struct{}
 }
 
-var errNoPartition = cgfs.Mark(cgfs.Invalidf("the Partition is nil or zero"), cgfs.ErrUnavailable)
+var errNoPartition = errs.Mark(errs.Invalidf("the Partition is nil or zero"), cgfs.ErrUnavailable)
 
 // do runs an operation and names it in the error.
 func (p *Partition) do(op string, f func() error) error {
@@ -49,7 +50,7 @@ func (p *Partition) doTask(op, name string, f func(dir string) error) error {
 			return err
 		}
 		if dir == p.layout.share || dir == p.layout.reserve {
-			return cgfs.Invalidf("the name is that of a pool")
+			return errs.Invalidf("the name is that of a pool")
 		}
 		if err := cgfs.CheckName(dir); err != nil {
 			return err
@@ -93,7 +94,7 @@ func (p *Partition) Reserve(ctx context.Context, name string, cpus Set, limits c
 func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free Set) (Set, error), limits cgroupslib.Limits) (g *cgroupslib.Group, cpus Set, err error) {
 	err = p.admit(ctx, "reserve CPUs for", name, limits, func(s *state, dir string) error {
 		if pick == nil {
-			return cgfs.Invalidf("the function that picks is nil")
+			return errs.Invalidf("the function that picks is nil")
 		}
 		picked, err := pick(s.shared())
 		if err != nil {
@@ -114,7 +115,7 @@ func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free
 // admit calls f under the lock if a new task can have this name and these limits.
 func (p *Partition) admit(ctx context.Context, op, name string, limits cgroupslib.Limits, f func(s *state, dir string) error) error {
 	return p.doTask(op, name, func(dir string) error {
-		if err := cgfs.Join(limits.Validate(), cgfs.CheckContext(ctx)); err != nil {
+		if err := errs.Join(limits.Validate(), errs.CheckContext(ctx)); err != nil {
 			return err
 		}
 		return p.locked(ctx, func(s *state) error {
@@ -138,7 +139,7 @@ func (p *Partition) create(ctx context.Context, in *cgfs.Group, dir string, limi
 		return g, err
 	}
 	if err := g.SetAttr(cgfs.AttrStructural, cgfs.MarkTask); err != nil {
-		return nil, cgfs.Join(err, g.RemoveIfEmpty())
+		return nil, errs.Join(err, g.RemoveIfEmpty())
 	}
 	return g, nil
 }
@@ -152,7 +153,7 @@ func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits
 	defer func() {
 		if err != nil {
 			delete(s.reserved, dir)
-			err = cgfs.Join(err, s.undoReservation(g, dir))
+			err = errs.Join(err, s.undoReservation(g, dir))
 		}
 	}()
 	in := p.rest
@@ -189,7 +190,7 @@ func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 			return err
 		}
 	}
-	return cgfs.Join(s.reserve.Explain("rmdir", dir, ignore(s.reserve.Raw.Rmdir(dir), fs.ErrNotExist)), s.sync())
+	return errs.Join(s.reserve.Explain("rmdir", dir, ignore(s.reserve.Raw.Rmdir(dir), fs.ErrNotExist)), s.sync())
 }
 
 // Release kills and removes a task's group, sharing or reserving, and returns its
@@ -197,7 +198,7 @@ func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 // was removed by other means, its CPUs return with the next change to the partition.
 func (p *Partition) Release(ctx context.Context, name string) error {
 	return p.doTask("release", name, func(dir string) error {
-		if err := cgfs.NeedContext(ctx); err != nil {
+		if err := errs.NeedContext(ctx); err != nil {
 			return err
 		}
 		g, err := p.find(dir)

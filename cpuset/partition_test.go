@@ -9,13 +9,14 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
-	"github.com/shoenig/test/must"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 var (

@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Making or removing a task takes many steps, and what a crash leaves of it may
@@ -28,10 +29,10 @@ func (s *state) add(dir string, create func() (*cgfs.Group, error)) (*cgroupslib
 	}
 	g, err := create()
 	if err == nil || errors.Is(err, fs.ErrExist) { // then what is there is a stranger's
-		err = cgfs.Join(err, s.setPending(""))
+		err = errs.Join(err, s.setPending(""))
 	}
 	if err != nil {
-		return nil, cgfs.Join(err, s.repair())
+		return nil, errs.Join(err, s.repair())
 	}
 	return (*cgroupslib.Group)(g), nil
 }
@@ -51,15 +52,15 @@ func (s *state) drop(dir string, seen *cgfs.Group, how func(*cgfs.Group) error) 
 	if g != nil {
 		recorded := canRecord && s.setPending(dir) == nil
 		if err = remove(g, how); recorded {
-			err = cgfs.Join(err, s.setPending(""))
+			err = errs.Join(err, s.setPending(""))
 		}
 	} else {
 		err = ignore(err, cgfs.ErrGone)
 	}
 	if loadErr := s.load(); loadErr != nil {
-		return cgfs.Join(err, loadErr)
+		return errs.Join(err, loadErr)
 	}
-	return cgfs.Join(err, s.sync())
+	return errs.Join(err, s.sync())
 }
 
 // sweep removes the pending task and the unfinished reservations. One that holds
@@ -79,7 +80,7 @@ func (s *state) sweep() error {
 		}
 	}
 	if s.pending != "" {
-		if err := cgfs.Join(s.setPending(""), s.load()); err != nil {
+		if err := errs.Join(s.setPending(""), s.load()); err != nil {
 			return err
 		}
 	}

@@ -6,10 +6,11 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/corral/corral/cpuset"
-	"github.com/corral/corral/cpuset/cpusettest"
 	"github.com/shoenig/test/must"
 	"pgregory.net/rapid"
+
+	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/cpuset/cpusettest"
 )
 
 func checkPick(t must.T, topo *cpuset.Topology, free cpuset.Set, n int) cpuset.Set {

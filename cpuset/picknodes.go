@@ -1,9 +1,9 @@
 package cpuset
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
-	"sort"
 )
 
 // An amount counts free CPUs in three ways.
@@ -49,7 +49,7 @@ func chooseNodes(supply []amount, need amount, distance [][]int) []bool {
 			continue
 		}
 		nodes := slices.Clone(s.usable)
-		sort.Slice(nodes, func(i, j int) bool { return supply[nodes[i]][kind] > supply[nodes[j]][kind] })
+		slices.SortFunc(nodes, func(a, b int) int { return cmp.Compare(supply[b][kind], supply[a][kind]) })
 		s.richest[kind] = nodes
 		count := 0
 		for sum := 0; sum < need[kind]; count++ {

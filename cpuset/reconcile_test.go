@@ -10,10 +10,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/procs"
-	"github.com/shoenig/test/must"
 )
 
 func wanting(names ...string) func(context.Context) ([]string, error) {

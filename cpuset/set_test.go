@@ -14,9 +14,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral/corral/cpuset"
 	"github.com/shoenig/test/must"
 	"pgregory.net/rapid"
+
+	"github.com/corral/corral/cpuset"
 )
 
 var goodLists = map[string]string{

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // state is a partition as read from the hierarchy under its lock. Reading it
@@ -26,7 +27,7 @@ type state struct {
 // locked calls f with the partition's lock, which is that of the reserve pool.
 // It tries for the lock once even if ctx has ended.
 func (p *Partition) locked(ctx context.Context, f func(*state) error) error {
-	if err := cgfs.NeedContext(ctx); err != nil {
+	if err := errs.NeedContext(ctx); err != nil {
 		return err
 	}
 	// Goroutines queue here, because the lock between processes is polled for.
@@ -144,7 +145,7 @@ func (s *state) canTake(cpus, from Set) error {
 
 func (s *state) canReserve(cpus Set) error {
 	if cpus.IsEmpty() {
-		return cgfs.Invalidf("no CPUs were given")
+		return errs.Invalidf("no CPUs were given")
 	}
 	if outside := cpus.Difference(s.allowed); !outside.IsEmpty() {
 		return fmt.Errorf("%w: %s (the parent has %s)", ErrNotAllowed, outside, s.allowed)
@@ -171,4 +172,4 @@ func (s *state) sync() error {
 	return update(s.share, cpusFile, s.shared())
 }
 
-func (s *state) repair() error { return cgfs.Join(s.sweep(), s.sync()) }
+func (s *state) repair() error { return errs.Join(s.sweep(), s.sync()) }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"sort"
 	"strconv"
 	"strings"
 )
@@ -278,7 +277,7 @@ func slowest(cpus Set, speed map[int]int64) Set {
 		return Set{}
 	}
 	levels := slices.Collect(maps.Values(speed))
-	sort.Slice(levels, func(i, j int) bool { return levels[i] < levels[j] })
+	slices.Sort(levels)
 	for i := 1; i < len(levels); i++ {
 		if levels[i]*5 < levels[i-1]*6 {
 			continue

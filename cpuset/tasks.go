@@ -1,14 +1,15 @@
 package cpuset
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // find returns a task's group, or nil if there is none. It may be unfinished.
@@ -122,7 +123,7 @@ type task struct {
 func (p *Partition) tasks() ([]task, error) {
 	sharing, shareErr := p.rest.With(p.share).Children()
 	reserving, reserveErr := cgfs.NewGroup(p.parent.Host(), p.reserve).Children()
-	if err := cgfs.Join(shareErr, reserveErr); err != nil {
+	if err := errs.Join(shareErr, reserveErr); err != nil {
 		return nil, err
 	}
 	var tasks []task
@@ -135,6 +136,6 @@ func (p *Partition) tasks() ([]task, error) {
 			tasks = append(tasks, task{name, dir, g})
 		}
 	}
-	sort.Slice(tasks, func(i, j int) bool { return tasks[i].name < tasks[j].name })
+	slices.SortFunc(tasks, func(a, b task) int { return cmp.Compare(a.name, b.name) })
 	return tasks, nil
 }

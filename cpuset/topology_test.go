@@ -15,10 +15,11 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/cpuset/cpusettest"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/shoenig/test/must"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 // edited reads m's topology after changing files beneath /sys/devices.

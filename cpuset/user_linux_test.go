@@ -12,13 +12,14 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/procs"
 	"github.com/corral/corral/procs/sandbox"
-	"github.com/shoenig/test/must"
 )
 
 const nobody = 65534

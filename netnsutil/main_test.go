@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/netnsutil/internal/sandbox"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/shoenig/test/must"
 	"pgregory.net/rapid"
 
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/netnsutil/netnstest"
 )

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // killFollows is how long after a limit is hit a kill is put down to that. The kernel
@@ -81,12 +82,12 @@ func readCounters(h *cgfs.Handle) (c countersV2, ok bool) {
 	if !h.Has("memory.events.local") {
 		return c, false // the root, or before Linux 5.2
 	}
-	var errs [3]error
+	var failures [3]error
 	// In this order a hit between the reads is not taken for a descendant's.
-	c.kills, errs[0] = h.Key("memory.events", "oom_kill")
-	c.subtree, errs[1] = h.Key("memory.events", "oom")
-	c.own, errs[2] = h.Key("memory.events.local", "oom")
-	return c, cgfs.Join(errs[:]...) == nil
+	c.kills, failures[0] = h.Key("memory.events", "oom_kill")
+	c.subtree, failures[1] = h.Key("memory.events", "oom")
+	c.own, failures[2] = h.Key("memory.events.local", "oom")
+	return c, errs.Join(failures[:]...) == nil
 }
 
 func readAncestors(n cgfs.Node) (all []countersV2) {

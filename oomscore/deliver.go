@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // watch is what Watch and WatchHigh have in common: subscriptions to a group's
@@ -15,17 +17,17 @@ type watch struct {
 	group *cgfs.Group
 	op    string
 	node  cgfs.Node
-	wake  cgfs.Waker
+	wake  sys.Waker
 	stops []func()
 }
 
 func newWatch(g *cgfs.Group, op string) *watch {
-	return &watch{group: g, op: op, wake: cgfs.NewWaker()}
+	return &watch{group: g, op: op, wake: sys.NewWaker()}
 }
 
 // start calls arm with the memory cgroup open, and undoes it if it fails.
 func (w *watch) start(ctx context.Context, arm func(*cgfs.Handle) error) error {
-	if err := cgfs.CheckContext(ctx); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return w.group.Wrap(w.op, err)
 	}
 	h, err := w.group.Open(cgfs.Memory)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Warning says that a group's memory has passed its high mark, or that the watch
@@ -41,7 +42,7 @@ func WatchHigh(ctx context.Context, g *cgroupslib.Group, mark int64) (<-chan War
 	w := &highWatch{watch: newWatch((*cgfs.Group)(g), "watch memory of")}
 	page := int64(os.Getpagesize())
 	if mark < page {
-		return nil, w.group.Wrap(w.op, cgfs.Invalidf("the mark is %d: want at least a page, %d bytes", mark, page))
+		return nil, w.group.Wrap(w.op, errs.Invalidf("the mark is %d: want at least a page, %d bytes", mark, page))
 	}
 	w.mark = uint64(mark / page * page)
 	if err := w.start(ctx, w.arm); err != nil {

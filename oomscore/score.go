@@ -7,23 +7,18 @@ import (
 	"os"
 	"runtime"
 	"strconv"
-	"strings"
 	"syscall"
 
-	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
-
-const minScore, maxScore = -1000, 1000
 
 // Get returns a process's oom_score_adj. The error matches syscall.ESRCH and
 // fs.ErrNotExist if there is no such process, and fs.ErrInvalid if pid is not positive.
 func Get(pid int) (int, error) {
 	var score int
-	err := withFile(pid, func(file string) error {
-		data, err := os.ReadFile(file)
-		if err == nil {
-			score, err = strconv.Atoi(strings.TrimSpace(string(data)))
-		}
+	err := withProcess(pid, func() (err error) {
+		score, err = sys.OOMScore(pid)
 		return err
 	})
 	if err != nil {
@@ -36,11 +31,11 @@ func Get(pid int) (int, error) {
 // first). Children that it already has keep theirs; to give a task a score from its
 // first instruction, use the Spec of package procs.
 func Set(pid, score int) error {
-	err := withFile(pid, func(file string) error {
-		if score < minScore || score > maxScore {
-			return cgfs.Invalidf("want %d to %d", minScore, maxScore)
+	err := withProcess(pid, func() error {
+		if err := sys.CheckOOMScore(score); err != nil {
+			return err
 		}
-		f, err := os.OpenFile(file, os.O_WRONLY, 0)
+		f, err := os.OpenFile(sys.OOMScoreFile(pid), os.O_WRONLY, 0)
 		if err == nil {
 			_, err = f.WriteString(strconv.Itoa(score))
 			f.Close()
@@ -56,16 +51,16 @@ func Set(pid, score int) error {
 	return nil
 }
 
-func withFile(pid int, use func(file string) error) error {
+func withProcess(pid int, use func() error) error {
 	if pid <= 0 {
-		return cgfs.Invalidf("want a PID above 0")
+		return errs.Invalidf("want a PID above 0")
 	}
 	if runtime.GOOS != "linux" {
 		return errors.ErrUnsupported
 	}
-	err := use("/proc/" + strconv.Itoa(pid) + "/oom_score_adj")
+	err := use()
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
-		return cgfs.Mark(syscall.ESRCH, fs.ErrNotExist)
+		return errs.Mark(syscall.ESRCH, fs.ErrNotExist)
 	}
 	return err
 }

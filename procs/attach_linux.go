@@ -17,8 +17,9 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // reopen returns a Task for whatever is left of a record, if only nothing.
@@ -73,7 +74,7 @@ func checkKillable(id proc.ID) error {
 }
 
 func attach(ctx context.Context, record *taskstate.Task, o attachOptions) (*Task, error) {
-	if err := cgfs.CheckContext(ctx); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	if record.Supervisor != nil {
@@ -119,7 +120,7 @@ func lockStateDir(ctx context.Context, path string) (*taskstate.Dir, error) {
 	if path == "" {
 		return nil, invalid("no state directory")
 	}
-	if err := cgfs.NeedContext(ctx); err != nil {
+	if err := errs.NeedContext(ctx); err != nil {
 		return nil, err
 	}
 	return taskstate.Lock(ctx, path, false)
@@ -146,7 +147,7 @@ func list(ctx context.Context, parent string) ([]State, error) {
 	if parent == "" {
 		return nil, invalid("no directory")
 	}
-	if err := cgfs.NeedContext(ctx); err != nil {
+	if err := errs.NeedContext(ctx); err != nil {
 		return nil, err
 	}
 	entries, err := readDir(parent)
@@ -256,7 +257,7 @@ func (p Process) id() proc.ID {
 }
 
 func killTree(ctx context.Context, p Process) error {
-	if err := cgfs.NeedContext(ctx); err != nil {
+	if err := errs.NeedContext(ctx); err != nil {
 		return err
 	}
 	fd, err := openOther(p.id()) // which, unlike a stat, tells a thread from a process
@@ -270,7 +271,7 @@ func killTree(ctx context.Context, p Process) error {
 }
 
 func adopt(ctx context.Context, p Process, g *cgroupslib.Group, o attachOptions) (*Task, error) {
-	if err := cgfs.CheckContext(ctx); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	record := &taskstate.Task{Version: taskstate.Version, ID: newID(), Process: p.id()}

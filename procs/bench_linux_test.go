@@ -10,7 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
 	"github.com/corral/corral/procs"
 )
 

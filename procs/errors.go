@@ -6,7 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 var (

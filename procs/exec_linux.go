@@ -8,9 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/helper"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/internal/sys"
+	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 const stepJoin = "join task"
@@ -33,13 +35,13 @@ func (s *starter) follow(ctx context.Context, t *Task) (*taskstate.Setting, erro
 	if err := t.check(); err != nil {
 		return nil, helper.Fail(stepJoin, err)
 	}
-	if err := cgfs.Join(cgfs.NeedContext(ctx), s.spec.check()); err != nil {
+	if err := errs.Join(errs.NeedContext(ctx), s.spec.check()); err != nil {
 		return nil, err
 	}
 	if t.record.Setting == nil {
 		return nil, helper.Fail(stepJoin, fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported))
 	}
-	if err := cgfs.Join(t.record.Setting.Understood(), t.checkRunning()); err != nil {
+	if err := errs.Join(t.record.Setting.Understood(), t.checkRunning()); err != nil {
 		return nil, helper.Fail(stepJoin, err)
 	}
 	if t.record.Cgroup != nil && t.cgroup == nil {
@@ -89,7 +91,7 @@ func (t *Task) environ(ctx context.Context) (env []string, err error) {
 		}
 	}
 	// In the middle of an execve, the arguments and the environment read as empty.
-	err = cgfs.Poll(ctx, func() (bool, error) {
+	err = sys.Poll(ctx, func() (bool, error) {
 		dir := fmt.Sprintf("/proc/%d/", t.PID())
 		argv, err := proc.ReadFile(dir+"cmdline", nil)
 		if err != nil || len(argv) == 0 {

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/procs"
 	"github.com/corral/corral/procs/sandbox"
 )

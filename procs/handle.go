@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // A Handle names a task for another process, or a later run of this one. It is

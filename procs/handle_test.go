@@ -13,9 +13,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/corral/corral/internal/helper"
-	"github.com/corral/corral/internal/taskstate"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // These are what version 1 wrote, and must be readable for good.

@@ -3,7 +3,7 @@ package procs_test
 import (
 	"testing"
 
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

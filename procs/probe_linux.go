@@ -7,15 +7,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/helper"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/taskstate"
 	"github.com/corral/corral/procs/sandbox"
 )
 
 func probe(ctx context.Context) (s Support, err error) {
-	if err := cgfs.CheckContext(ctx); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return s, err
 	}
 	if _, err := proc.Identify(os.Getpid()); err != nil {

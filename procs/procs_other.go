@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 type system struct{}

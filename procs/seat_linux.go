@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // lockPatience bounds the wait for a cgroup's lock where the next step is to

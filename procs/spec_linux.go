@@ -17,10 +17,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/confine"
-	"github.com/corral/corral/internal/helper"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/confine"
+	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 const (
@@ -271,7 +272,7 @@ func lookPath(name string, env []string) (string, error) {
 			dirs = value
 		}
 	}
-	failure := cgfs.Mark(exec.ErrNotFound, fs.ErrNotExist)
+	failure := errs.Mark(exec.ErrNotFound, fs.ErrNotExist)
 	for dir := range strings.SplitSeq(dirs, ":") {
 		var st unix.Stat_t
 		path := strings.TrimSuffix(dir, "/") + "/" + name

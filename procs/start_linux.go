@@ -11,9 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/helper"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // A starter holds what one start has acquired so far.
@@ -34,7 +35,7 @@ type starter struct {
 
 func start(ctx context.Context, spec Spec) (*Task, error) {
 	s := &starter{spec: spec}
-	if err := cgfs.Join(cgfs.NeedContext(ctx), s.spec.check()); err != nil {
+	if err := errs.Join(errs.NeedContext(ctx), s.spec.check()); err != nil {
 		return nil, s.fail(helper.Fail(helper.StepSpec, err), nil)
 	}
 	setting, err := s.spec.setting()
@@ -50,7 +51,7 @@ func (s *starter) fail(err, rollbackErr error) error {
 		e.Step, e.Err = step.Step, step.Err
 	}
 	if rollbackErr != nil {
-		e.Err = cgfs.Join(e.Err, fmt.Errorf("roll back: %w", rollbackErr))
+		e.Err = errs.Join(e.Err, fmt.Errorf("roll back: %w", rollbackErr))
 	}
 	if len(s.spec.Argv) > 0 {
 		e.Program = s.spec.Argv[0]
@@ -66,7 +67,7 @@ func (s *starter) run(ctx context.Context, setting *taskstate.Setting) (*Task, e
 		err = s.launch(ctx)
 		if step, ok := errors.AsType[*helper.StepError](err); ok && step.Step == helper.StepNetNS {
 			if errors.Is(step.Err, unix.EINVAL) {
-				step.Err = cgfs.Mark(invalid("not a network namespace"), step.Err)
+				step.Err = errs.Mark(invalid("not a network namespace"), step.Err)
 			}
 			step.Err = fmt.Errorf("%s: %w", setting.NetNS, step.Err) // the child had only a descriptor
 		}
@@ -253,55 +254,55 @@ func (s *starter) rollBack(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), overtime)
 	defer cancel()
 	s.streams.abandon()
-	var errs []error
+	var failures []error
 	if s.child != nil {
-		errs = append(errs, s.killChild(ctx))
+		failures = append(failures, s.killChild(ctx))
 	}
 	// If a process survived, its records are how to find it.
-	if s.child == nil || errs[0] == nil {
-		errs = append(errs, s.seat.giveBack())
+	if s.child == nil || failures[0] == nil {
+		failures = append(failures, s.seat.giveBack())
 		if s.state != nil && s.state.Created {
-			errs = append(errs, s.state.Remove())
+			failures = append(failures, s.state.Remove())
 		} else if s.cleared {
-			errs = append(errs, s.state.Clear())
+			failures = append(failures, s.state.Clear())
 		}
 	}
-	return cgfs.Join(errs...)
+	return errs.Join(failures...)
 }
 
 // killChild ends the child and all that it may have started.
 func (s *starter) killChild(ctx context.Context) error {
-	var errs []error
+	var failures []error
 	var family proc.Family
 	if ordered := s.child.Hangup(); ordered && s.state != nil {
 		family.SetKeeper(s.child.ID())
-		errs = append(errs, s.drainSupervisor(ctx, &family))
+		failures = append(failures, s.drainSupervisor(ctx, &family))
 	}
 	family.Add(s.child.ID())
 	family.SetKeeper(proc.ID{})
-	errs = append(errs, s.seat.kill(ctx), family.Kill(ctx))
+	failures = append(failures, s.seat.kill(ctx), family.Kill(ctx))
 	if s.state != nil {
 		// A supervisor that died first may have left the program behind.
 		if record, err := s.state.Task(); err == nil {
 			family.Add(record.Process)
-			errs = append(errs, family.Kill(ctx))
+			failures = append(failures, family.Kill(ctx))
 		}
 	}
 	// The helper may have joined since the cgroup was last emptied, and forked.
-	errs = append(errs, s.seat.kill(ctx))
+	failures = append(failures, s.seat.kill(ctx))
 	if s.child.Wait(ctx) != nil {
-		go s.child.Reap() //nolint:errcheck // it is stuck in the kernel, and errs says so
+		go s.child.Reap() //nolint:errcheck // it is stuck in the kernel, and failures says so
 	} else {
 		_, _ = s.child.Reap() // its status does not matter
 	}
-	return cgfs.Join(errs...)
+	return errs.Join(failures...)
 }
 
 // drainSupervisor kills beneath the supervisor until it exits of its own accord,
 // so that it reaps them and not init. One that does not soon is left to be killed.
 func (s *starter) drainSupervisor(ctx context.Context, family *proc.Family) error {
 	for deadline := time.Now().Add(supervisorPatience); !s.child.Exited() && time.Now().Before(deadline); {
-		if err := cgfs.Join(s.seat.kill(ctx), family.Kill(ctx)); err != nil {
+		if err := errs.Join(s.seat.kill(ctx), family.Kill(ctx)); err != nil {
 			return err
 		}
 		brief, cancel := context.WithTimeout(ctx, 5*time.Millisecond)

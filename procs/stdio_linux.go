@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // writerPatience is how long a caller's Write may hold up letting go of a task.
@@ -296,11 +296,11 @@ func (s *streams) finish() error {
 		return nil
 	}
 	close(s.ended)
-	errs := []error{s.endInput()}
+	failures := []error{s.endInput()}
 	for _, o := range s.outputs {
-		errs = append(errs, o.flush())
+		failures = append(failures, o.flush())
 	}
-	return cgfs.Join(errs...)
+	return errs.Join(failures...)
 }
 
 // flush returns once what has been written so far is copied, or ctx ends.

@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // overtime is how long killing may go on after the caller's context has ended.
@@ -94,7 +95,7 @@ func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, e
 
 func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o stopOptions) (Exit, error) {
 	n, err := checkSignal(sig)
-	if err = cgfs.Join(cgfs.NeedContext(ctx), err); err != nil {
+	if err = errs.Join(errs.NeedContext(ctx), err); err != nil {
 		return unknownExit, err
 	}
 	var askErr error
@@ -109,10 +110,10 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 	killCtx, cancel := withOvertime(ctx, overtime)
 	defer cancel()
 	if err := t.kill(killCtx); err != nil {
-		return unknownExit, cgfs.Join(err, askErr, ctx.Err())
+		return unknownExit, errs.Join(err, askErr, ctx.Err())
 	}
 	if err := t.await(killCtx, t.judged); err != nil {
-		return unknownExit, cgfs.Join(err, ctx.Err())
+		return unknownExit, errs.Join(err, ctx.Err())
 	}
 
 	if isClosed(t.done) && isClosed(t.watched) {
@@ -140,31 +141,31 @@ func (t *Task) await(ctx context.Context, stage <-chan struct{}) error {
 	if isClosed(stage) {
 		return nil
 	}
-	return cgfs.Join(t.check(), ctx.Err())
+	return errs.Join(t.check(), ctx.Err())
 }
 
 // ask is the graceful part of Stop. Its errors matter only if killing fails too.
 // A signal that cannot be sent does not shorten the others' grace.
 func (t *Task) ask(ctx context.Context, sig syscall.Signal, all bool) error {
-	var errs []error
+	var failures []error
 	if all {
-		errs = append(errs, t.signalAll(ctx, sig, syscall.SIGCONT))
+		failures = append(failures, t.signalAll(ctx, sig, syscall.SIGCONT))
 	} else {
 		if t.containment() == ByTree {
 			_, _ = t.family.Scan() // to know the children before they are orphans
 		}
-		errs = append(errs, ignoreGone(t.signal(sig)), t.signalAll(ctx, syscall.SIGCONT))
+		failures = append(failures, ignoreGone(t.signal(sig)), t.signalAll(ctx, syscall.SIGCONT))
 	}
 	if t.await(ctx, t.exited) != nil {
-		return cgfs.Join(errs...)
+		return errs.Join(failures...)
 	}
 	if !all {
-		errs = append(errs, t.signalAll(ctx, sig, syscall.SIGCONT))
+		failures = append(failures, t.signalAll(ctx, sig, syscall.SIGCONT))
 	}
 	if err := t.waitEmpty(ctx); ctx.Err() == nil {
-		errs = append(errs, err)
+		failures = append(failures, err)
 	}
-	return cgfs.Join(errs...)
+	return errs.Join(failures...)
 }
 
 // signalAll also thaws the task's own cgroup.
@@ -173,22 +174,22 @@ func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) error {
 		if populated, err := g.Populated(); !populated {
 			return err
 		}
-		var errs []error
+		var failures []error
 		for _, sig := range sigs {
-			errs = append(errs, g.Signal(sig))
+			failures = append(failures, g.Signal(sig))
 		}
-		return cgfs.Join(append(errs, g.ThawTree())...)
+		return errs.Join(append(failures, g.ThawTree())...)
 	})
 	if owns {
 		return err
 	}
-	return cgfs.Join(err, t.family.Signal(sigs...))
+	return errs.Join(err, t.family.Signal(sigs...))
 }
 
 func (t *Task) waitEmpty(ctx context.Context) error {
 	for {
 		if owns, err := t.ownsCgroup(); !owns {
-			return cgfs.Join(err, t.family.WaitEmpty(ctx))
+			return errs.Join(err, t.family.WaitEmpty(ctx))
 		}
 		// A successor may fill the cgroup before this sees it empty.
 		slice, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
@@ -214,7 +215,7 @@ func (t *Task) kill(ctx context.Context) error {
 			return nil
 		}
 	}
-	if err := cgfs.Join(err, t.family.Kill(ctx)); err != nil || t.supervisor == nil {
+	if err := errs.Join(err, t.family.Kill(ctx)); err != nil || t.supervisor == nil {
 		return err
 	}
 	return t.endSupervisor(ctx)
@@ -230,7 +231,7 @@ func (t *Task) endSupervisor(ctx context.Context) error {
 			break
 		}
 		// It lives on while it has a child, so a scan must have missed one.
-		if err := cgfs.Join(ctx.Err(), t.family.Kill(ctx)); err != nil {
+		if err := errs.Join(ctx.Err(), t.family.Kill(ctx)); err != nil {
 			return fmt.Errorf("wait for supervisor %d: %w", t.supervisor.ID().PID, err)
 		}
 	}

@@ -10,7 +10,8 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // A Task is a main process and all that it starts. Its methods are safe for
@@ -124,7 +125,7 @@ func (t *Task) Wait(ctx context.Context) (Exit, error) {
 	if t == nil || t.record == nil {
 		return unknownExit, t.wrap("wait for", errNoTask)
 	}
-	if err := cgfs.NeedContext(ctx); err != nil {
+	if err := errs.NeedContext(ctx); err != nil {
 		return unknownExit, t.wrap("wait for", err)
 	}
 	select {

@@ -13,10 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/children"
-	"github.com/corral/corral/internal/helper"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/taskstate"
+	"github.com/corral/corral/internal/sys"
+	"github.com/corral/corral/procs/internal/children"
+	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // supervisorPatience is how long a supervisor that has nothing left to reap gets
@@ -88,7 +90,7 @@ func (t *Task) watch() {
 		t.closeProcesses()
 	}
 	close(t.judged)
-	t.exitErr = cgfs.Join(err, t.streams.finish())
+	t.exitErr = errs.Join(err, t.streams.finish())
 	close(t.done)
 }
 
@@ -176,7 +178,7 @@ func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 // awaitRecord waits for as long as the supervisor may yet record the exit, which
 // it does before it reaps the main process.
 func (t *Task) awaitRecord(ctx context.Context) (exit taskstate.Exit, err error) {
-	if pollErr := cgfs.Poll(ctx, func() (bool, error) {
+	if pollErr := sys.Poll(ctx, func() (bool, error) {
 		if alive(t.supervisor) && t.main != nil && !errors.Is(t.main.Signal(0), ErrGone) {
 			return false, nil
 		}
@@ -212,7 +214,7 @@ func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known boo
 	const parentPatience = 100 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, parentPatience)
 	defer cancel()
-	_ = cgfs.Poll(ctx, func() (_ bool, err error) { // any failure leaves it unknown
+	_ = sys.Poll(ctx, func() (_ bool, err error) { // any failure leaves it unknown
 		status, known, err = t.main.Status()
 		return known, err
 	})

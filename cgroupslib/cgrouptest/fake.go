@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/cgfake"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/testing/cgfake"
 )
 
 // Fake is a made-up machine. It must come from [New]. Its methods fail the test on

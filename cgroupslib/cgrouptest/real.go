@@ -2,9 +2,8 @@ package cgrouptest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"os"
 	"testing"
 	"time"
@@ -35,7 +34,7 @@ func Real(t testing.TB, limits cgroupslib.Limits) *cgroupslib.Group {
 	check(limits.Validate())
 	host, err := cgroupslib.Detect()
 	check(err)
-	name := fmt.Sprintf("cgrouptest-%016x", rand.Uint64())
+	name := "cgrouptest-" + rand.Text()
 	parent, err := host.Claim(t.Context(), name)
 	if errors.Is(err, cgroupslib.ErrNotDelegated) && os.Geteuid() == 0 && host.Mode() == cgroupslib.V2 {
 		parent, err = host.Claim(t.Context(), name, cgroupslib.Under("/"))

@@ -13,8 +13,8 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 // unlisted returns a group that has had no list, in which one can be set.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Allow lets the group's tasks use the devices that the rules name, and no
@@ -39,7 +40,7 @@ func Allow(ctx context.Context, g *cgroupslib.Group, rules []Rule) error {
 
 func allow(ctx context.Context, g *cgfs.Group, rules []Rule) error {
 	want, err := merge(rules)
-	if err = cgfs.Join(supported(), err, cgfs.CheckContext(ctx)); err != nil {
+	if err = errs.Join(supported(), err, errs.CheckContext(ctx)); err != nil {
 		return err
 	}
 	if g.Fake() {
@@ -73,7 +74,7 @@ const patience = time.Second
 // unprivileged explains err if it is a refusal.
 func unprivileged(err error) error {
 	if cgfs.Denied(err) {
-		return cgfs.Mark(fmt.Errorf("%w (it takes CAP_SYS_ADMIN, and on v2 no exclusive filter on or above the group)", err), cgfs.ErrUnavailable)
+		return errs.Mark(fmt.Errorf("%w (it takes CAP_SYS_ADMIN, and on v2 no exclusive filter on or above the group)", err), cgfs.ErrUnavailable)
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // filterName tells our filters from anyone else's. It outlives the process, so it
@@ -34,7 +35,7 @@ func stat(path string) (Rule, error) {
 	case unix.S_IFBLK:
 		rule.Kind = Block
 	default:
-		return Rule{}, cgfs.Invalidf("not a device")
+		return Rule{}, errs.Invalidf("not a device")
 	}
 	return rule, nil
 }
@@ -116,7 +117,7 @@ func load(want list) (*ebpf.Program, error) {
 	case errors.Is(err, unix.EPERM): // the library's text blames the locked-memory limit alone
 		err = unix.EPERM
 	case errors.Is(err, ebpf.ErrNotSupported), errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL):
-		err = cgfs.Mark(err, cgfs.ErrUnavailable)
+		err = errs.Mark(err, cgfs.ErrUnavailable)
 	}
 	return nil, fmt.Errorf("load the device filter: %w", err)
 }

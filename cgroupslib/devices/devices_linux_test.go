@@ -23,8 +23,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func init() {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Kind tells character devices from block devices.
@@ -77,13 +77,13 @@ func number(n int) string {
 func (r Rule) validate() error {
 	switch {
 	case r.Kind != Char && r.Kind != Block:
-		return cgfs.Invalidf("device kind is %.20q: want Char or Block", r.Kind)
+		return errs.Invalidf("device kind is %.20q: want Char or Block", r.Kind)
 	case r.Major < Any || r.Major > maxMajor || r.Minor < Any || r.Minor > maxMinor:
-		return cgfs.Invalidf("device rule %q: want a major up to %d and a minor up to %d, or Any", r, maxMajor, maxMinor)
+		return errs.Invalidf("device rule %q: want a major up to %d and a minor up to %d, or Any", r, maxMajor, maxMinor)
 	case r.Major == Any && r.Minor != Any:
-		return cgfs.Invalidf("device rule %q: a minor number needs a major", r)
+		return errs.Invalidf("device rule %q: a minor number needs a major", r)
 	case r.Access == 0 || r.Access > everything:
-		return cgfs.Invalidf("device rule %q: access is %d: want some of Read, Write and Mknod", r, r.Access)
+		return errs.Invalidf("device rule %q: access is %d: want some of Read, Write and Mknod", r, r.Access)
 	}
 	return nil
 }
@@ -125,7 +125,7 @@ type list map[span]Access
 // request, so each entry also gets the access of the wider ones around it.
 func merge(rules []Rule) (list, error) {
 	if len(rules) > maxRules {
-		return nil, cgfs.Invalidf("%d device rules: want at most %d", len(rules), maxRules)
+		return nil, errs.Invalidf("%d device rules: want at most %d", len(rules), maxRules)
 	}
 	l := list{}
 	for _, r := range rules {

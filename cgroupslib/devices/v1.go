@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 const (
@@ -49,7 +51,7 @@ func firstV1(ctx context.Context, g *cgfs.Group, h *cgfs.Handle, want list) erro
 		return err
 	}
 	// The kernel still counts a child for some milliseconds after its removal.
-	return cgfs.Poll(ctx, func() (done bool, err error) {
+	return sys.Poll(ctx, func() (done bool, err error) {
 		if children, err := h.Children(); err != nil {
 			return false, err
 		} else if len(children) > 0 {
@@ -96,7 +98,7 @@ func paused(ctx context.Context, g *cgfs.Group, f func() error) error {
 	if errors.Is(thawing, cgfs.ErrFrozen) { // by someone else, since
 		return err
 	}
-	return cgfs.Join(err, thawing)
+	return errs.Join(err, thawing)
 }
 
 // replaceV1 changes the lists of a subtree, or puts them back. The kernel takes a
@@ -145,11 +147,11 @@ func replaceV1(top *cgfs.Handle, want list) error {
 			}
 		}
 		if err := set(c.Node, target); err != nil {
-			errs := []error{err}
+			failures := []error{err}
 			for _, c := range tree {
-				errs = append(errs, set(c.Node, c.old))
+				failures = append(failures, set(c.Node, c.old))
 			}
-			return cgfs.Join(errs...)
+			return errs.Join(failures...)
 		}
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 const (
@@ -65,7 +65,7 @@ func Limits(r *Resources, opts ...Option) (cgroupslib.Limits, error) {
 			opt(&c)
 		}
 	}
-	if err := cgfs.Join(c.cpu(*r, &l), c.memory(*r, &l), l.Validate()); err != nil {
+	if err := errs.Join(c.cpu(*r, &l), c.memory(*r, &l), l.Validate()); err != nil {
 		return cgroupslib.Limits{}, fmt.Errorf("convert task resources: %w", err)
 	}
 	return l, nil
@@ -73,7 +73,7 @@ func Limits(r *Resources, opts ...Option) (cgroupslib.Limits, error) {
 
 func inRange(field string, n, least, most int64) error {
 	if n < least || n > most {
-		return cgfs.Invalidf("%s is %d: want %d to %d", field, n, least, most)
+		return errs.Invalidf("%s is %d: want %d to %d", field, n, least, most)
 	}
 	return nil
 }
@@ -95,12 +95,12 @@ func (c config) cpu(r Resources, l *cgroupslib.Limits) error {
 }
 
 func (c config) memory(r Resources, l *cgroupslib.Limits) error {
-	err := cgfs.Join(inRange("MemoryMB", r.MemoryMB, 0, maxMB), inRange("MemoryMaxMB", r.MemoryMaxMB, -1, maxMB), inRange("SecretsMB", r.SecretsMB, 0, maxMB))
+	err := errs.Join(inRange("MemoryMB", r.MemoryMB, 0, maxMB), inRange("MemoryMaxMB", r.MemoryMaxMB, -1, maxMB), inRange("SecretsMB", r.SecretsMB, 0, maxMB))
 	if err != nil {
 		return err
 	}
 	if r.MemoryMaxMB > 0 && r.MemoryMaxMB < r.MemoryMB {
-		return cgfs.Invalidf("MemoryMaxMB is %d: want -1, 0, or at least MemoryMB, %d", r.MemoryMaxMB, r.MemoryMB)
+		return errs.Invalidf("MemoryMaxMB is %d: want -1, 0, or at least MemoryMB, %d", r.MemoryMaxMB, r.MemoryMB)
 	}
 	if !c.subtract {
 		r.SecretsMB = 0
@@ -112,7 +112,7 @@ func (c config) memory(r Resources, l *cgroupslib.Limits) error {
 		case mb < 0:
 			return cgroupslib.Max(cgroupslib.Unlimited)
 		case mb <= r.SecretsMB:
-			err = cgfs.Invalidf("SecretsMB is %d, which leaves nothing of %d MB", r.SecretsMB, mb)
+			err = errs.Invalidf("SecretsMB is %d, which leaves nothing of %d MB", r.SecretsMB, mb)
 			return cgroupslib.Limit{}
 		}
 		return cgroupslib.Max((mb - r.SecretsMB) << 20)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Task says which of Nomad's cgroups is meant.
@@ -36,7 +37,7 @@ func Open(host *cgroupslib.Host, task Task) (*cgroupslib.Group, error) {
 
 func locate(host *cgfs.Host, task Task) (cgroupslib.Location, error) {
 	if task.AllocID == "" || task.Name == "" || strings.ContainsAny(task.AllocID+task.Name, "/\x00") || task.AllocID == "." {
-		return cgroupslib.Location{}, cgfs.Invalidf(`want an allocation ID and a name, without "/" or NUL`)
+		return cgroupslib.Location{}, errs.Invalidf(`want an allocation ID and a name, without "/" or NUL`)
 	}
 	if err := host.Check(); err != nil {
 		return cgroupslib.Location{}, err

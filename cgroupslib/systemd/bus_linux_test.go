@@ -14,8 +14,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 // mockBus returns the address of a socket whose first client is served by f.

@@ -17,8 +17,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testsystemd"
+	"github.com/corral/corral/internal/testing/testenv"
+	"github.com/corral/corral/internal/testing/testsystemd"
 )
 
 // A report is what the driver prints at each start.

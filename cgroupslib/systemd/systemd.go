@@ -8,15 +8,16 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 var (
 	// ErrNoManager means that systemd is not running, or that its bus or the user's
 	// manager cannot be reached. It also matches [cgroupslib.ErrUnavailable].
-	ErrNoManager = cgfs.Mark(errors.New("no systemd manager can be reached"), cgfs.ErrUnavailable)
+	ErrNoManager = errs.Mark(errors.New("no systemd manager can be reached"), cgfs.ErrUnavailable)
 	// ErrRefused means that systemd or its bus turned the request down. It also
 	// matches [cgroupslib.ErrNotDelegated] and [cgroupslib.ErrUnavailable].
-	ErrRefused = cgfs.Mark(errors.New("systemd refused"), cgfs.ErrNotDelegated)
+	ErrRefused = errs.Mark(errors.New("systemd refused"), cgfs.ErrNotDelegated)
 )
 
 // An Option changes the unit that [Claim] makes.
@@ -54,7 +55,7 @@ func Claim(ctx context.Context, host *cgroupslib.Host, name string, opts ...Opti
 		}
 	}
 	var parent *cgroupslib.Group
-	err := cgfs.Join(cgfs.NeedContext(ctx), check(host, name, c))
+	err := errs.Join(errs.NeedContext(ctx), check(host, name, c))
 	if err == nil {
 		parent, err = claim(ctx, host, name, c)
 	}
@@ -69,7 +70,7 @@ func Claim(ctx context.Context, host *cgroupslib.Host, name string, opts ...Opti
 // errors are those of Claim, and [cgroupslib.ErrProtected] if the caller is in
 // the unit.
 func Release(ctx context.Context, host *cgroupslib.Host, name string) error {
-	err := cgfs.Join(cgfs.NeedContext(ctx), check(host, name, config{}))
+	err := errs.Join(errs.NeedContext(ctx), check(host, name, config{}))
 	if err == nil {
 		err = release(ctx, host, name)
 	}
@@ -89,9 +90,9 @@ var (
 func check(host *cgroupslib.Host, name string, c config) error {
 	switch {
 	case !validName.MatchString(name):
-		return cgfs.Invalidf(`the name must have 1 to 200 letters, digits, "_", "-" and "."`)
+		return errs.Invalidf(`the name must have 1 to 200 letters, digits, "_", "-" and "."`)
 	case !validSlice.MatchString(c.slice):
-		return cgfs.Invalidf(`%.80q is not the name of a slice, such as "batch.slice"`, c.slice)
+		return errs.Invalidf(`%.80q is not the name of a slice, such as "batch.slice"`, c.slice)
 	}
-	return cgfs.Join(cgfs.CheckName(name), supported(host))
+	return errs.Join(cgfs.CheckName(name), supported(host))
 }

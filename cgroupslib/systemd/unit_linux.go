@@ -16,6 +16,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // These outlive the process, so they are stored formats.
@@ -28,7 +29,7 @@ const (
 
 func supported(host *cgroupslib.Host) error {
 	if host == nil {
-		return cgfs.Invalidf("the Host is nil")
+		return errs.Invalidf("the Host is nil")
 	}
 	if _, err := os.Stat("/run/systemd/system"); err != nil {
 		return fmt.Errorf("%w: this machine was not booted with systemd", ErrNoManager)

@@ -6,10 +6,11 @@ import (
 	"math"
 	"testing"
 
+	"github.com/shoenig/test/must"
+
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/cpuset/cpusettest"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/shoenig/test/must"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -19,7 +19,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 var (

@@ -7,14 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/corral/corral/backoff"
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/netnsutil"
-	"github.com/corral/corral/oomscore"
 	"github.com/corral/corral/procs"
 )
 
@@ -72,10 +70,6 @@ func (d *Driver) Start(ctx context.Context, c Config) (err error) {
 	spec.Stdout, spec.Stderr = stdout, stderr
 	task, err := procs.Start(ctx, spec)
 	if err != nil {
-		kills, _ := oomscore.Kills(spec.Cgroup)
-		if n, _ := c.Limits.MemoryMax.Value(); n > 0 && (kills > 0 || errors.Is(err, syscall.ENOMEM)) {
-			err = fmt.Errorf("%w; it ran out of memory, with -memory at %d bytes", err, n)
-		}
 		return err
 	}
 	defer task.Close()

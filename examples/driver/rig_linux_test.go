@@ -14,7 +14,7 @@ import (
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset/cpusettest"
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/netnsutil/netnstest"
 	"github.com/corral/corral/procs/procstest"

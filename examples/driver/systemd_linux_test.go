@@ -11,8 +11,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testsystemd"
+	"github.com/corral/corral/internal/testing/testenv"
+	"github.com/corral/corral/internal/testing/testsystemd"
 )
 
 // A limitedTask is one that an example started from a unit.

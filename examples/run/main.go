@@ -25,12 +25,12 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
-	"github.com/corral/corral/oomscore"
 	"github.com/corral/corral/procs"
 )
 
@@ -42,6 +42,7 @@ type options struct {
 	cores             uint
 	netns, bestEffort bool
 	score             *int
+	user              string
 	grace             time.Duration
 	argv              []string
 }
@@ -67,6 +68,12 @@ func parse(args []string) (o options, err error) {
 		n, err := strconv.Atoi(text)
 		o.score = &n
 		return err
+	})
+	f.Func("user", "run as this `user`: a name or number, then perhaps a colon and a group", func(text string) error {
+		if o.user = text; text == "" {
+			return errors.New("want a name or a number")
+		}
+		return nil
 	})
 	f.DurationVar(&o.grace, "grace", 5*time.Second, "time between SIGTERM and SIGKILL")
 	f.BoolVar(&o.bestEffort, "best-effort", false, "run even if something cannot be enforced")
@@ -163,6 +170,7 @@ func start(ctx context.Context, b *box) (*procs.Task, error) {
 		Argv: b.argv, Env: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		Cgroup: b.group, NetNS: b.netnsPath, OOMScoreAdj: b.score,
 	}
+	spec.User, spec.Group, _ = strings.Cut(b.user, ":")
 	task, err := procs.Start(ctx, spec)
 	if e, ok := errors.AsType[*procs.StartError](err); ok && e.Step == procs.StepOOMScore && errors.Is(err, fs.ErrPermission) {
 		if err := b.doWithout("-oom-score-adj", e.Err); err != nil {
@@ -176,12 +184,8 @@ func start(ctx context.Context, b *box) (*procs.Task, error) {
 
 // explain returns the exit status and the message for a start that failed.
 func explain(b *box, err error) (int, error) {
-	kills, _ := oomscore.Kills(b.group)
-	limit, limited := b.limits.MemoryMax.Value()
 	e, _ := errors.AsType[*procs.StartError](err)
 	switch {
-	case limited && limit != cgroupslib.Unlimited && (kills > 0 || errors.Is(err, syscall.ENOMEM)):
-		return failed, fmt.Errorf("%w; it ran out of memory, with -memory at %d bytes", err, limit)
 	case b.argv[0] == "":
 		return notFound, errors.New("the command's name is empty")
 	case e == nil || e.Step != procs.StepExec:

@@ -12,6 +12,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // kernelDir uses raw descriptors throughout. An os.File would register each one
@@ -177,12 +179,8 @@ func (d *kernelDir) SetAttr(name, value string) error {
 	})
 }
 
-func (d *kernelDir) TryLock() (bool, error) {
-	err := unix.Flock(d.dirfd, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR) {
-		return false, nil
-	}
-	d.locked = err == nil
+func (d *kernelDir) TryLock() (_ bool, err error) {
+	d.locked, err = sys.TryLock(d.dirfd)
 	return d.locked, err
 }
 
@@ -191,8 +189,7 @@ func (d *kernelDir) Close() {
 		return
 	}
 	if d.locked {
-		// Closing is not enough while a child that has yet to exec has a copy.
-		_ = unix.Flock(d.dirfd, unix.LOCK_UN)
+		sys.Unlock(d.dirfd)
 	}
 	unix.Close(d.dirfd)
 	d.dirfd = -1

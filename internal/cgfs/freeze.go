@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // freezer returns the handle that can freeze the members, if there is one.
@@ -118,13 +121,13 @@ func (g *Group) Freeze(ctx context.Context) error {
 		return err
 	}
 	before, err := h.askedToFreeze()
-	if err = Join(err, ctx.Err()); err != nil {
+	if err = errs.Join(err, ctx.Err()); err != nil {
 		return err
 	}
 	if err := h.setFrozen(true); err != nil {
 		return err
 	}
-	err = Poll(ctx, func() (bool, error) {
+	err = sys.Poll(ctx, func() (bool, error) {
 		frozen, err := h.frozen()
 		if frozen || err != nil {
 			return frozen, err
@@ -138,7 +141,7 @@ func (g *Group) Freeze(ctx context.Context) error {
 		return false, h.setFrozen(true) // v1 can miss a task, and tries again only when told to
 	})
 	if err != nil && !before {
-		return Join(err, ignoreGone(h.setFrozen(false)))
+		return errs.Join(err, ignoreGone(h.setFrozen(false)))
 	}
 	return err
 }
@@ -153,7 +156,7 @@ func (g *Group) Thaw(ctx context.Context) error {
 	if err := h.thaw(); err != nil {
 		return err
 	}
-	return Poll(ctx, func() (bool, error) {
+	return sys.Poll(ctx, func() (bool, error) {
 		still, err := h.freezing()
 		if still {
 			err = h.keptFrozen()

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Group is one cgroup across all the hierarchies that it is in. It is immutable.
@@ -65,7 +67,7 @@ func (g *Group) Node(c Controller) (Node, error) {
 		}
 	}
 	if len(g.Nodes()) == 0 {
-		return Node{}, Mark(errNoGroup, ErrUnavailable)
+		return Node{}, errs.Mark(errNoGroup, ErrUnavailable)
 	}
 	hier, err := g.host.Hierarchy(c)
 	switch {

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Hierarchy is one mounted cgroup tree.
@@ -122,23 +124,23 @@ func (h *Host) Self() (*Group, error) {
 		return nil, err
 	}
 	var nodes []Node
-	var errs []error
+	var failures []error
 	for _, hier := range h.hierarchies {
 		own := hier.pick(v1, v2)
 		rel, ok := hier.visible(own)
 		if !ok {
-			errs = append(errs, Unavailablef("cgroup %q is outside the part of the hierarchy (%s) that is mounted at %s", own, hier.Root, hier.Mount))
+			failures = append(failures, Unavailablef("cgroup %q is outside the part of the hierarchy (%s) that is mounted at %s", own, hier.Root, hier.Mount))
 			continue
 		}
 		node, err := hier.Lookup(rel)
 		if err != nil {
-			errs = append(errs, Mark(err, ErrUnavailable))
+			failures = append(failures, errs.Mark(err, ErrUnavailable))
 			continue
 		}
 		nodes = append(nodes, node)
 	}
 	if len(nodes) == 0 {
-		return nil, Join(errs...)
+		return nil, errs.Join(failures...)
 	}
 	return NewGroup(h, nodes...), nil
 }
@@ -187,7 +189,7 @@ func (h *Hierarchy) CutMount(p string) (string, bool) {
 // relative to the mount.
 func (h *Hierarchy) Locate(p string) (string, error) {
 	if p == "" || len(p) > maxPath || strings.ContainsAny(p, "\x00\n") {
-		return "", Invalidf("cgroup path %.80q is empty, longer than %d bytes, or holds a NUL or a newline", p, maxPath)
+		return "", errs.Invalidf("cgroup path %.80q is empty, longer than %d bytes, or holds a NUL or a newline", p, maxPath)
 	}
 	rel, ok := h.CutMount(p)
 	if !ok {
@@ -197,7 +199,7 @@ func (h *Hierarchy) Locate(p string) (string, error) {
 	}
 	rel = path.Clean(strings.TrimLeft(rel, "/"))
 	if rel == ".." || strings.HasPrefix(rel, "../") {
-		return "", Invalidf("cgroup path %q leads out of the hierarchy at %s", p, h.Mount)
+		return "", errs.Invalidf("cgroup path %q leads out of the hierarchy at %s", p, h.Mount)
 	}
 	return path.Join("/", rel), nil
 }
@@ -213,7 +215,7 @@ func (h *Hierarchy) Lookup(rel string) (Node, error) {
 	}
 	defer dir.Close()
 	if n.ID = dir.Info().ID; n.ID.Dev != h.RootID.Dev {
-		return Node{}, Invalidf("%s is not in the cgroup hierarchy that was detected at %s", n.Dir(), h.Mount)
+		return Node{}, errs.Invalidf("%s is not in the cgroup hierarchy that was detected at %s", n.Dir(), h.Mount)
 	}
 	return n, nil
 }

@@ -7,12 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
-	"strings"
-	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // kernel is the FS of the running kernel.
@@ -20,24 +19,7 @@ type kernel struct{}
 
 func isKernel(fsys FS) bool { return fsys == kernel{} }
 
-var boot struct {
-	sync.Mutex
-	id string
-}
-
-// bootID remembers only success, since a failure may be a passing lack of descriptors.
-func bootID() (string, error) {
-	boot.Lock()
-	defer boot.Unlock()
-	if boot.id == "" {
-		data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		if err != nil {
-			return "", err
-		}
-		boot.id = strings.TrimSpace(string(data))
-	}
-	return boot.id, nil
-}
+func bootID() (string, error) { return sys.BootID() }
 
 // attachKernel binds a stored hierarchy to the kernel, if its mount still shows
 // the same cgroup.
@@ -127,11 +109,6 @@ func BlockDevice(path string) (major, minor uint32, err error) {
 	}
 	dev := uint64(st.Rdev) //nolint:unconvert // narrower on some architectures
 	return unix.Major(dev), unix.Minor(dev), nil
-}
-
-func nap(d time.Duration) {
-	ts := unix.NsecToTimespec(int64(d))
-	_ = unix.Nanosleep(&ts, nil) // waking early is harmless
 }
 
 // fileLimit returns how many descriptors the caller may have open, or 0.

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"time"
+
+	"github.com/corral/corral/internal/errs"
 )
 
-var errNotLinux = Mark(fmt.Errorf("cgroups on %s: %w", runtime.GOOS, errors.ErrUnsupported), ErrUnavailable)
+var errNotLinux = errs.Mark(fmt.Errorf("cgroups on %s: %w", runtime.GOOS, errors.ErrUnsupported), ErrUnavailable)
 
 // Detect fails: only Linux has cgroups.
 func Detect(string, Controller) (*Host, error) { return nil, errNotLinux }
@@ -20,6 +21,5 @@ func BlockDevice(string) (major, minor uint32, err error) { return 0, 0, errNotL
 func bootID() (string, error)       { return "", errNotLinux }
 func attachKernel(*Hierarchy) error { return errNotLinux }
 func isKernel(FS) bool              { return false }
-func nap(d time.Duration)           { time.Sleep(d) }
 
 func fileLimit() int { return 0 }

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // guard returns the members, unless they include what must never be frozen or killed.
@@ -85,12 +88,12 @@ func (hs handles) kill(ctx context.Context) error {
 			return err
 		}
 
-		switch empty, err := PollFor(ctx, patience, hs.empty); {
+		switch empty, err := sys.PollFor(ctx, patience, hs.empty); {
 		case empty || err != nil && !errors.Is(err, ctx.Err()):
 			return err
 		case ctx.Err() != nil:
 			// Leave nothing running, though there is no time left to see it end.
-			return Join(hs.survivors(ctx.Err()), ignoreGone(hs.killThoroughly(context.WithoutCancel(ctx), killPatience)))
+			return errs.Join(hs.survivors(ctx.Err()), ignoreGone(hs.killThoroughly(context.WithoutCancel(ctx), killPatience)))
 		case patience >= frozenPatience && hs.frozenAbove():
 			return hs.survivors(nil)
 		}
@@ -127,7 +130,7 @@ func (hs handles) killQuickly(pids []int) error {
 		return err
 	}
 	// On v1 a frozen process does not die until it is thawed.
-	return Join(hs.signal(pids, syscall.SIGKILL), hs.thawTree())
+	return errs.Join(hs.signal(pids, syscall.SIGKILL), hs.thawTree())
 }
 
 // killThoroughly also gets a fork loop, by freezing it, and a process whose main
@@ -138,7 +141,7 @@ func (hs handles) killThoroughly(ctx context.Context, patience time.Duration) er
 		return err
 	}
 	if f := hs.freezer(); f != nil && !byKernel && f.setFrozen(true) == nil {
-		_, _ = PollFor(ctx, patience, f.frozen) // a partial freeze still slows the forks down
+		_, _ = sys.PollFor(ctx, patience, f.frozen) // a partial freeze still slows the forks down
 	}
 	pids, err := hs.guard()
 	if err == nil {
@@ -146,7 +149,7 @@ func (hs handles) killThoroughly(ctx context.Context, patience time.Duration) er
 			err = nil // cgroup.kill has reached what we may not signal
 		}
 	}
-	return Join(ignoreGone(err), hs.thawTree())
+	return errs.Join(ignoreGone(err), hs.thawTree())
 }
 
 // frozenAbove reports whether an ancestor's v1 freezer keeps the members from dying.
@@ -163,7 +166,7 @@ func (hs handles) frozenAbove() bool {
 func (hs handles) survivors(cause error) error {
 	pids, _ := hs.procs()
 	if hs.frozenAbove() || cause == nil {
-		cause = Join(fmt.Errorf("they die when an ancestor is thawed: %w", ErrFrozen), cause)
+		cause = errs.Join(fmt.Errorf("they die when an ancestor is thawed: %w", ErrFrozen), cause)
 	}
 	return fmt.Errorf("%d processes are still there: %w", len(pids), cause)
 }

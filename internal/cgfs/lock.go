@@ -3,6 +3,8 @@ package cgfs
 import (
 	"context"
 	"time"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // Lock excludes other goroutines and processes until the handle is closed or its
@@ -10,7 +12,7 @@ import (
 // who can read the directory can hold the lock, a task included, so killing must
 // never wait for it without bound.
 func (h *Handle) Lock(ctx context.Context) error {
-	return h.Explain("lock", "", Poll(ctx, h.Raw.TryLock))
+	return h.Explain("lock", "", sys.Poll(ctx, h.Raw.TryLock))
 }
 
 // A Hold is a group whose primary node stays open, so that a series of calls on
@@ -28,7 +30,7 @@ func (g *Group) Hold(ctx context.Context, patience time.Duration) (Hold, error) 
 	if err != nil {
 		return Hold{}, err
 	}
-	locked, err := PollFor(ctx, patience, h.Raw.TryLock)
+	locked, err := sys.PollFor(ctx, patience, h.Raw.TryLock)
 	if err != nil && ctx.Err() == nil {
 		defer h.Close()
 		return Hold{}, h.Explain("lock", "", err)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // OwnProcs returns the processes in the cgroup itself, in no order. Hidden is
@@ -137,16 +139,16 @@ func (g *Group) WaitEmpty(ctx context.Context) error {
 		return !populated, ignoreGone(err)
 	}
 	if nodes := g.Nodes(); len(nodes) != 1 || !nodes[0].V2() {
-		return Poll(ctx, empty) // v1 announces nothing
+		return sys.Poll(ctx, empty) // v1 announces nothing
 	}
-	if ok, err := PollFor(ctx, pollFirst, empty); ok || err != nil {
+	if ok, err := sys.PollFor(ctx, pollFirst, empty); ok || err != nil {
 		return err
 	}
 
-	wake := NewWaker()
+	wake := sys.NewWaker()
 	stop, err := g.nodes[0].OnChange("cgroup.events", wake.Wake)
 	if err != nil {
-		return Poll(ctx, empty)
+		return sys.Poll(ctx, empty)
 	}
 	defer stop()
 	for {

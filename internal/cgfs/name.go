@@ -3,6 +3,8 @@ package cgfs
 import (
 	"slices"
 	"strings"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 const maxName = 255
@@ -19,12 +21,12 @@ func CheckName(name string) error {
 	prefix, _, dotted := strings.Cut(name, ".")
 	switch {
 	case name == "" || len(name) > maxName:
-		return Invalidf("cgroup name %.80q must have 1 to %d bytes", name, maxName)
+		return errs.Invalidf("cgroup name %.80q must have 1 to %d bytes", name, maxName)
 	case name == "." || strings.Contains(name, "..") || strings.ContainsAny(name, "/\x00\n"):
-		return Invalidf(`cgroup name %q must not be "." or hold "..", "/", a NUL or a newline`, name)
+		return errs.Invalidf(`cgroup name %q must not be "." or hold "..", "/", a NUL or a newline`, name)
 	case slices.Contains(controlFiles, name),
 		dotted && (ParseControllers(prefix) != 0 || slices.Contains(controlPrefixes, prefix)):
-		return Invalidf("cgroup name %q could be that of a control file", name)
+		return errs.Invalidf("cgroup name %q could be that of a control file", name)
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Node is one cgroup in one hierarchy.
@@ -183,7 +185,7 @@ func (h *Handle) Child(name string) (*Handle, error) {
 	child := &Handle{Node: Node{Hierarchy: h.Hierarchy, Path: path.Join(h.Path, name), ID: dir.Info().ID, Owned: h.Owned}, Raw: dir}
 	if child.ID.Dev != h.ID.Dev {
 		dir.Close()
-		return nil, Invalidf("another file system is mounted on %s", child.Dir())
+		return nil, errs.Invalidf("another file system is mounted on %s", child.Dir())
 	}
 	return child, nil
 }

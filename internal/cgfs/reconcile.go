@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Policy is what the caller of a reconcile may choose.
@@ -48,9 +50,9 @@ type Pass struct {
 // Run makes the pass. One failure does not stop the rest, and the error has them all.
 func (p Pass) Run(ctx context.Context, wanted func(context.Context) ([]string, error)) (Report, error) {
 	if wanted == nil || p.Grace < 0 {
-		return Report{}, Invalidf("want a function for the wanted names, and a grace period of at least 0")
+		return Report{}, errs.Invalidf("want a function for the wanted names, and a grace period of at least 0")
 	}
-	if err := NeedContext(ctx); err != nil {
+	if err := errs.NeedContext(ctx); err != nil {
 		return Report{}, err
 	}
 	// The groups are pinned before asking, so that the answer is newer than any
@@ -66,16 +68,16 @@ func (p Pass) Run(ctx context.Context, wanted func(context.Context) ([]string, e
 	for _, name := range keep {
 		// Others may have made a child whose name CheckName refuses.
 		if name == "" || strings.ContainsAny(name, "/\x00\n") {
-			return Report{}, Invalidf("the wanted %.80q is not the name of a child", name)
+			return Report{}, errs.Invalidf("the wanted %.80q is not the name of a child", name)
 		}
 	}
 	keep = slices.Compact(slices.Sorted(slices.Values(keep)))
 
 	report := Report{Failed: map[string]error{}}
-	var errs []error
+	var failures []error
 	for _, c := range candidates {
 		if err := ctx.Err(); err != nil {
-			return report, Join(append(errs, err)...)
+			return report, errs.Join(append(failures, err)...)
 		}
 		list, err := &report.Kept, c.Err
 		if _, isWanted := slices.BinarySearch(keep, c.Name); err == nil && !isWanted {
@@ -85,11 +87,11 @@ func (p Pass) Run(ctx context.Context, wanted func(context.Context) ([]string, e
 			*list = append(*list, c.Name)
 		} else if ignoreGone(err) != nil {
 			report.Failed[c.Name] = err
-			errs = append(errs, fmt.Errorf("%s: %w", c.Name, err))
+			failures = append(failures, fmt.Errorf("%s: %w", c.Name, err))
 		}
 	}
 	report.Missing, err = p.Finish(keep)
-	return report, Join(append(errs, err)...)
+	return report, errs.Join(append(failures, err)...)
 }
 
 // settle deals with an unwanted group, and returns the list that it belongs in, if any.

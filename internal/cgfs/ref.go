@@ -1,11 +1,13 @@
 package cgfs
 
 import (
+	"crypto/rand"
 	"fmt"
-	"math/rand/v2"
 	"path"
 	"strings"
 	"sync"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Ref names a group for another process, or a later run of this one. It is a
@@ -39,7 +41,7 @@ var fakes, fakeNames sync.Map
 
 // RegisterFake lets Resolve find the groups of a fake host, in this process only.
 func RegisterFake(h *Host, fsys FS) (unregister func()) {
-	name := fmt.Sprintf("%s%016x", fakePrefix, rand.Uint64())
+	name := fakePrefix + rand.Text()
 	fakes.Store(name, h)
 	fakeNames.Store(fsys, name)
 	return func() {
@@ -107,7 +109,7 @@ func Resolve(ref Ref) (*Group, error) {
 			Controllers: ParseControllers(strings.Split(r.Controllers, ",")...), LocalEvents: r.LocalEvents,
 		}
 		if r.Version != 1 && r.Version != 2 || h.Controllers == 0 || !cleanAbs(r.Mount) || !cleanAbs(r.Path) {
-			return nil, Invalidf("malformed cgroup reference %+v", r)
+			return nil, errs.Invalidf("malformed cgroup reference %+v", r)
 		}
 		if !ref.Fake() {
 			if err := attachKernel(h); err != nil {

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // Remove kills the members and deletes the owned nodes with all beneath them. It
@@ -18,7 +21,7 @@ func (g *Group) Remove(ctx context.Context) error {
 	}
 	defer hs.close()
 	var busy error
-	err = Poll(ctx, func() (bool, error) {
+	err = sys.Poll(ctx, func() (bool, error) {
 		busy = nil
 		if err := hs.kill(ctx); err != nil {
 			return false, err
@@ -31,7 +34,7 @@ func (g *Group) Remove(ctx context.Context) error {
 		}
 		return true, err
 	})
-	return Join(busy, err)
+	return errs.Join(busy, err)
 }
 
 // RemoveIfEmpty is Remove without the killing: the error matches EBUSY if the
@@ -62,16 +65,16 @@ func (g *Group) openOwned() (handles, error) {
 // rmdir removes the primary node last. Create makes it first, so nobody can take
 // the name while a part of the old group is left.
 func (hs handles) rmdir() error {
-	var errs []error
+	var failures []error
 	for _, h := range slices.Backward(hs) {
-		if h == hs[0] && len(errs) > 0 {
+		if h == hs[0] && len(failures) > 0 {
 			break
 		}
 		if err := ignoreGone(h.rmdirTree()); err != nil {
-			errs = append(errs, err)
+			failures = append(failures, err)
 		}
 	}
-	return Join(errs...)
+	return errs.Join(failures...)
 }
 
 // lockPatience bounds the wait for a lock that only narrows a race.
@@ -86,7 +89,7 @@ func (h *Handle) rmdirTree() error {
 	}
 	// rmdir goes by name. The lock keeps a second remover from freeing the name
 	// for reuse between our look at it and our rmdir.
-	_, _ = PollFor(context.Background(), lockPatience, h.Raw.TryLock)
+	_, _ = sys.PollFor(context.Background(), lockPatience, h.Raw.TryLock)
 	dir, err := h.Hierarchy.FS.OpenDir(path.Dir(h.Dir()))
 	if err != nil {
 		return h.Explain("rmdir", "", err)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"syscall"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Offered returns the controllers whose files the cgroup has, and that it could
@@ -62,7 +64,7 @@ func (h *Handle) CanEnable(c Controller) (Controller, error) {
 		}
 	}
 	if err := h.CanWrite("cgroup.subtree_control"); Denied(err) {
-		return 0, Mark(err, ErrNotDelegated)
+		return 0, errs.Mark(err, ErrNotDelegated)
 	} else if err != nil {
 		return 0, err
 	}
@@ -70,7 +72,7 @@ func (h *Handle) CanEnable(c Controller) (Controller, error) {
 }
 
 func (h *Handle) holdsProcesses(c Controller) error {
-	return Mark(fmt.Errorf("enable %s in %s, which holds processes: %w; move them into a child first", c, h.Dir(), ErrInternalProcesses), ErrUnavailable)
+	return errs.Mark(fmt.Errorf("enable %s in %s, which holds processes: %w; move them into a child first", c, h.Dir(), ErrInternalProcesses), ErrUnavailable)
 }
 
 // Enable passes controllers on to the cgroup's children, writing nothing if it
@@ -82,7 +84,7 @@ func (h *Handle) Enable(c Controller) error {
 	}
 	err = h.Write("cgroup.subtree_control", "+"+strings.Join(c.Names(), " +"))
 	if errors.Is(err, syscall.EBUSY) {
-		return Mark(h.holdsProcesses(c), err)
+		return errs.Mark(h.holdsProcesses(c), err)
 	}
 	return err
 }
@@ -124,7 +126,7 @@ func (h *Handle) Mkdir(name string) (*Handle, error) {
 		child.Close()
 	}
 	if undo := h.Raw.Rmdir(name); !vanished(undo) {
-		err = Join(err, h.Explain("rmdir", name, undo))
+		err = errs.Join(err, h.Explain("rmdir", name, undo))
 	}
 	return nil, err
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/testenv"
-	"github.com/corral/corral/internal/testenv/testcg"
+	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/procs"
 	"github.com/corral/corral/procs/procstest"
 )

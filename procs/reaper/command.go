@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"sync"
 
-	"github.com/corral/corral/internal/children"
+	"github.com/corral/corral/procs/internal/children"
 )
 
 // Run is cmd.Run for a process that may have a [Reaper]. Like [StartCommand] and

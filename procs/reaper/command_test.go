@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/procs/reaper"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/children"
+	"github.com/corral/corral/procs/internal/children"
 )
 
 const (

@@ -18,9 +18,9 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/children"
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/internal/children"
 	"github.com/corral/corral/procs/reaper"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/corral/corral/internal/capset"
+	"github.com/corral/corral/procs/internal/capset"
 )
 
 // ErrNotAllowed means that a policy keeps a capability that is missing from its

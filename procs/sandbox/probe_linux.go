@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/capset"
+	"github.com/corral/corral/procs/internal/capset"
 )
 
 func probe() (Support, error) {

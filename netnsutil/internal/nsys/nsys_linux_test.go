@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/testenv"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
