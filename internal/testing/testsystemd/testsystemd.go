@@ -1,5 +1,6 @@
 // Package testsystemd runs programs in the kinds of unit that a driver meets. It
-// works only in the systemd guest, which runs the tests named *Systemd*.
+// works only in two guests: systemd-hybrid, which runs the tests named
+// *SystemdHybrid*, and systemd, which runs the others named *Systemd*.
 package testsystemd
 
 import (
@@ -21,7 +22,16 @@ func Require(t testing.TB) {
 	t.Helper()
 	testenv.Guest(t)
 	if _, err := os.Stat("/run/systemd/system"); err != nil {
-		t.Skip("needs the systemd guest: .ci/vm -g systemd")
+		t.Skip("needs a guest with systemd: see .ci/vm")
+	}
+}
+
+// RequireHybrid is Require for a guest whose controllers are on cgroup v1.
+func RequireHybrid(t testing.TB) {
+	t.Helper()
+	Require(t)
+	if _, err := os.Stat("/sys/fs/cgroup/unified"); err != nil {
+		t.Skip("needs the hybrid layout: .ci/vm -g systemd-hybrid")
 	}
 }
 

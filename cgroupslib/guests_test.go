@@ -1,0 +1,5 @@
+package cgroupslib_test
+
+// Some limits are sets of CPUs.
+//
+//ci:cpus *

@@ -1,0 +1,5 @@
+package cpuset_test
+
+// The tests reserve cores and read the topology.
+//
+//ci:cpus *
