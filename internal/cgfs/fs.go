@@ -58,6 +58,10 @@ type Dir interface {
 	// OnEvent registers for a v1 memory event. Wake may be nil, and must not
 	// block. The registration outlives the Dir.
 	OnEvent(file, args string, wake func()) (Events, error)
+	// OnPressure writes a trigger to a v2 pressure file, and calls notify with the
+	// file's content each time it fires, or with an error when it is cancelled.
+	// Notify must not block. The trigger outlives the Dir.
+	OnPressure(file, trigger string, notify func([]byte, error)) (stop func(), err error)
 
 	Close()
 }
