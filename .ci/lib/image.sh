@@ -44,6 +44,13 @@ build_tests() {
 		die "the tests do not compile"
 }
 
+# build_releases builds the released drivers, once, if $guest needs them.
+build_releases() {
+	if [ "$arch" = amd64 ] && [ ! -d "$work/releases" ] && [ -e "$top/.git" ] && needs | grep -x releases >/dev/null; then
+		for_guest "$top/.ci/compat" drivers "$work/releases" || die "cannot build the released drivers"
+	fi
+}
+
 # build_guest ROOT adds what is particular to $guest. Unpacking is emulated too,
 # so it gets only the tests that it runs and the programs that they need.
 build_guest() {
@@ -51,11 +58,14 @@ build_guest() {
 	mkdir -p "$root"/{bin,corral/test}
 	remaining /dev/null | awk '{ print $1 ".test" }' |
 		(cd "$work/$arch/tests" && xargs -r cp -l --parents -t "$root/corral/test")
-	for need in $({ needs /dev/null && tr , '\n' <<<"$wanted"; } | sort -u); do
+	for need in $(needs); do
 		[ "$arch" = amd64 ] || continue # the programs are this machine's
 		case $need in
 		bwrap | crun | strace) add_programs "$root" "/bin/$need" ;;
 		cni) add_programs "$root" /usr/lib/cni/{bridge,ptp,vlan,host-local,portmap} ;;
+		releases) # outside a git checkout there are none, and their tests skip
+			[ ! -d "$work/releases" ] || cp -rl "$work/releases" "$root/corral/"
+			;;
 		iptables)
 			add_programs "$root" /sbin/xtables-nft-multi /usr/lib/x86_64-linux-gnu/xtables/*.so
 			mv "$root/sbin/xtables-nft-multi" "$root/bin/" && rmdir "$root/sbin"

@@ -2,7 +2,7 @@
 # Part of .ci/vm: what each guest is, and which tests it runs.
 
 # The guests of -g all, slowest first.
-all_guests=6.12-v2,6.1-v2,6.1-hybrid,6.1-v1,systemd,nomemory
+all_guests=6.12-v2,6.1-v2,6.1-hybrid,6.1-v1,systemd,arm64-v2,nomemory
 
 # describe GUEST sets kernel, suite, arch, layout, args (for the kernel) and kept. For a
 # guest with one purpose it also sets only, which the names of its tests match, and
@@ -16,14 +16,14 @@ describe() {
 	newest-v2) kernel=newest suite=trixie-backports ;;
 	arm64-v2 | arm64-v1)
 		kernel=arm64 suite=bookworm arch=arm64
-		[ -z "$everywhere" ] || only=^TestLaunch whole='procs/internal/*'
+		[ -z "$as_ci" ] || only=^TestLaunch whole='procs/internal/*'
 		;;
 	systemd) only='Systemd(?!Hybrid)' ;;
 	systemd-hybrid) layout=systemd only=SystemdHybrid args=systemd.unified_cgroup_hierarchy=0 ;;
 	nomemory) layout=v2 only=DisabledAtBoot args=cgroup_disable=memory ;;
 	*) die "unknown guest $1: see .ci/vm -h" ;;
 	esac
-	[ -z "$everywhere" ] || [ "$layout" = systemd ] || args+=' maxcpus=1'
+	[ -z "$as_ci" ] || [ "$layout" = systemd ] || args+=' maxcpus=1'
 	kept=$(cache_dir)
 }
 
@@ -44,7 +44,7 @@ names_guest() {
 # fails if the guest has nothing of it to run.
 test_pattern() {
 	local names
-	[ -z "$everywhere" ] || ! names_guest skip "$1" || return 1
+	[ -z "$as_ci" ] || ! names_guest skip "$1" || return 1
 	# shellcheck disable=SC2053
 	if [ -z "$only" ] || [[ ${1#"$top"/} = $whole ]]; then
 		echo "$run"
@@ -74,8 +74,11 @@ test_script() {
 	[ -z "$last" ] || echo "all_cpus$last"
 }
 
-# needs LOG prints what the remaining packages ask for, each word once.
+# needs prints what this guest's packages and -n ask for, each word once.
 needs() {
 	local dir
-	remaining "$1" | while read -r _ dir; do directive needs "$dir"; done | sort -u
+	{
+		remaining /dev/null | while read -r _ dir; do directive needs "$dir"; done
+		tr , '\n' <<<"$wanted"
+	} | sort -u
 }

@@ -15,11 +15,12 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the compatibility checks build the released commits
       # The guests' kernels come from Debian 12. The tests make cgroups and
       # namespaces, so the container is privileged and sees the runner's cgroups.
       - name: Run every check

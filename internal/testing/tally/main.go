@@ -3,9 +3,10 @@
 //	tally [-partial] ENVIRONMENT.json...
 //
 // Each file holds the events of go test -json. Tally prints the output of what
-// failed and the counts for each environment. It fails if a test or a package
-// did, if an environment ran nothing, or if a test was skipped wherever it ran.
-// With -partial, for a run that leaves environments out, the last is allowed.
+// failed, the commands that run it again, and the counts for each environment. It
+// fails if a test or a package did, if an environment ran nothing, or if a test
+// was skipped wherever it ran. With -partial, for a run that leaves environments
+// out, the last is allowed.
 package main
 
 import (

@@ -24,6 +24,8 @@ type result struct {
 	output strings.Builder
 }
 
+func (r *result) failed() bool { return r.action != "pass" && r.action != "skip" }
+
 type environment struct {
 	name    string
 	results map[id]*result
@@ -60,17 +62,20 @@ func parse(name string, data []byte) *environment {
 
 // report returns the summary, and whether all is well.
 func report(all []*environment, partial bool) (string, bool) {
-	var out, table strings.Builder
+	var out, again, table strings.Builder
 	var passed, failed int
 	ran, skipped := map[id]bool{}, map[id]*result{}
 
-	fmt.Fprintf(&table, "%-12s %7s %7s %7s\n", "environment", "passed", "skipped", "failed")
+	fmt.Fprintf(&table, "%-14s %7s %7s %7s\n", "environment", "passed", "skipped", "failed")
 	for _, env := range all {
 		var pass, skip, fail int
 		for _, key := range sorted(env.results) {
 			switch r := env.results[key]; {
-			case r.action != "pass" && r.action != "skip":
-				fmt.Fprintf(&out, "FAIL in %s: %s\n%s\n", env.name, key, r.output.String())
+			case r.failed():
+				fmt.Fprintf(&out, "FAIL in %s: %s\n%s\n", env.name, key, excerpt(r.output.String()))
+				if !env.failedBeneath(key) {
+					fmt.Fprintf(&again, "  %s\n", command(env.name, key))
+				}
 				ran[key] = true
 				fail++
 			case key.test == "":
@@ -86,14 +91,17 @@ func report(all []*environment, partial bool) (string, bool) {
 			fmt.Fprintf(&out, "FAIL in %s: no test ran\n", env.name)
 			fail++
 		}
-		fmt.Fprintf(&table, "%-12s %7d %7d %7d\n", env.name, pass, skip, fail)
+		fmt.Fprintf(&table, "%-14s %7d %7d %7d\n", env.name, pass, skip, fail)
 		passed, failed = passed+pass, failed+fail
 	}
 	for _, key := range sorted(skipped) {
 		if !ran[key] && !partial {
-			fmt.Fprintf(&out, "FAIL: skipped in every environment: %s\n%s\n", key, skipped[key].output.String())
+			fmt.Fprintf(&out, "FAIL: skipped in every environment: %s\n%s\n", key, excerpt(skipped[key].output.String()))
 			failed++
 		}
+	}
+	if again.Len() > 0 {
+		fmt.Fprintf(&out, "To run what failed:\n%s\n", again.String())
 	}
 	fmt.Fprintf(&out, "%s\n%d passed, %d failed\n", table.String(), passed, failed)
 	return out.String(), passed > 0 && failed == 0

@@ -29,7 +29,7 @@ func TestReport(t *testing.T) {
 		says    string
 		last    string
 	}{
-		"skipped in one":    {"pass:p:A skip:p:B pass:p:", "pass:p:B", false, "a                  1       1       0", "2 passed, 0 failed"},
+		"skipped in one":    {"pass:p:A skip:p:B pass:p:", "pass:p:B", false, "a                    1       1       0", "2 passed, 0 failed"},
 		"skipped in all":    {"pass:p:A skip:p:B", "pass:p:A skip:p:B", false, "every environment: p B", "2 passed, 1 failed"},
 		"partial run":       {"pass:p:A skip:p:B", "pass:p:A skip:p:B", true, "", "2 passed, 0 failed"},
 		"absent elsewhere":  {"skip:p:A/x pass:p:A", "pass:p:A", false, "every environment: p A/x", "2 passed, 1 failed"},
@@ -61,6 +61,28 @@ func TestLinesThatAreNoResults(t *testing.T) {
 		must.Eq(t, want, ok)
 		must.Eq(t, !want, strings.Contains(text, "oops"))
 	}
+}
+
+func TestCommands(t *testing.T) {
+	const failures = "fail:p:TestA/x+y fail:p:TestA fail:p: pass:q:TestB fail:q:"
+	text, _ := report([]*environment{
+		parse("6.1-v1", events(failures)), parse("race", events("fail:p:TestA")), parse("steps", events("fail:.ci/run:lint")),
+	}, false)
+	must.StrContains(t, text, `To run what failed:
+  .ci/vm -c -g 6.1-v1 -v -r '^TestA$/^x\+y$' p
+  .ci/vm -c -g 6.1-v1 -v q
+  go test -exec sudo -race -v -run '^TestA$' p
+  sudo bash .ci/run lint
+
+`)
+}
+
+func TestExcerpt(t *testing.T) {
+	must.Eq(t, "why\n--- FAIL: A\n", excerpt("=== RUN   A\n=== PAUSE A\nwhy\n--- FAIL: A\n"))
+	long := excerpt("first\n" + strings.Repeat("more\n", 5000) + "last\n")
+	must.StrHasPrefix(t, "first\n", long)
+	must.StrContains(t, long, "\n[4702 lines left out]\n")
+	must.StrHasSuffix(t, "last\n", long)
 }
 
 func TestNothingIsNotSuccess(t *testing.T) {
