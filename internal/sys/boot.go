@@ -1,6 +1,8 @@
 package sys
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -15,10 +17,22 @@ func BootID() (string, error) {
 		return *id, nil
 	}
 	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", whyNoBootID()
+	} else if err != nil {
 		return "", err
 	}
 	id := strings.TrimSpace(string(data))
 	bootID.Store(&id)
 	return id, nil
+}
+
+// whyNoBootID explains a missing boot_id. Nothing else can stand in for it: a record
+// with another name for this boot would make a running task look long dead. The
+// error does not match fs.ErrNotExist, which callers take to mean "already gone".
+func whyNoBootID() error {
+	if _, err := os.Lstat("/proc/self"); err != nil {
+		return errors.New("read the boot ID: /proc is not mounted")
+	}
+	return errors.New("read the boot ID: /proc/sys/kernel/random/boot_id is hidden, as by systemd's ProcSubset=pid or the mount option subset=pid")
 }
