@@ -1,8 +1,8 @@
 // Package systemd gets a delegated parent cgroup from systemd.
 //
 // [Claim] asks for a unit of its own, beside the caller's, and returns a parent in
-// it. Tasks there and their limits outlast `systemctl daemon-reload` and any
-// restart of the caller's service, whatever that service's unit file says.
+// it. Tasks there and their limits outlast `systemctl daemon-reload`, `systemctl
+// isolate` and any restart of the caller's service, whatever its unit file says.
 // [Release] ends the unit. A driver that ships a unit with Delegate=yes can use
 // [cgroupslib.Host.Claim] instead, and spare its binary D-Bus.
 //

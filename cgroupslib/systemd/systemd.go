@@ -26,7 +26,11 @@ type Option func(*config)
 type config struct{ slice string }
 
 // InSlice puts a new unit in a slice, such as "batch.slice", whose limits then
-// bound all the tasks together. A unit that exists stays where it is.
+// bound all the tasks together. The name is as systemctl shows it, with any
+// escapes: `my\x2djobs.slice`. A unit that is running stays where it is.
+//
+// So does a released unit while another refers to it, as with After=, since systemd
+// keeps it loaded. Asking for a different slice then fails with [ErrRefused].
 func InSlice(slice string) Option {
 	return func(c *config) { c.slice = slice }
 }
@@ -84,7 +88,7 @@ func unitName(name string) string { return "corral-" + name + ".service" }
 
 var (
 	validName  = regexp.MustCompile(`^[\w.-]{1,200}$`)
-	validSlice = regexp.MustCompile(`^([\w.-]{1,200}\.slice)?$`)
+	validSlice = regexp.MustCompile(`^([\w.:\\-]{1,249}\.slice)?$`) // as systemd.unit(5) has it
 )
 
 func check(host *cgroupslib.Host, name string, c config) error {

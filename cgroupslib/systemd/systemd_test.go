@@ -22,7 +22,7 @@ func TestBadInput(t *testing.T) {
 		must.ErrorIs(t, err, fs.ErrInvalid, must.Sprint(name))
 		must.ErrorIs(t, Release(t.Context(), host, name), fs.ErrInvalid)
 	}
-	for _, slice := range []string{"batch", ".slice", "a/b.slice", "a.service"} {
+	for _, slice := range []string{"batch", ".slice", "a/b.slice", "a.service", "a b.slice", "a@b.slice", strings.Repeat("a", 250) + ".slice"} {
 		_, err := Claim(t.Context(), host, "a", nil, InSlice(slice))
 		must.ErrorIs(t, err, fs.ErrInvalid, must.Sprint(slice))
 	}

@@ -1,6 +1,7 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -98,13 +99,19 @@ func (m manager) awaitEnd(ctx context.Context, unit string, g *cgroupslib.Group)
 		state, err := m.state(ctx, unit)
 		// A Claim may have made the unit anew since the last look.
 		anew := state == "active" && errors.Is((*cgfs.Group)(g).Exists(), cgroupslib.ErrGone)
-		return state == absent || state == "inactive" || state == "failed" || anew, err
+		return stopped(state) || state == queued || anew, err
 	})
 }
 
-const absent = "not-found"
+// The states of a unit that are not one of systemd's ActiveStates.
+const (
+	absent = "not-found"
+	queued = "queued" // stopped, with a start job that has yet to run
+)
 
-// state returns the ActiveState of one of our units, or absent.
+func stopped(state string) bool { return state == absent || state == "inactive" || state == "failed" }
+
+// state returns the ActiveState of one of our units, absent, or queued.
 func (m manager) state(ctx context.Context, unit string) (string, error) {
 	units, err := m.ListUnitsByNamesContext(ctx, []string{unit})
 	switch {
@@ -114,6 +121,8 @@ func (m manager) state(ctx context.Context, unit string) (string, error) {
 		return absent, nil
 	case units[0].Description != description:
 		return "", fmt.Errorf("the unit is not one that Claim made: %w", fs.ErrExist)
+	case stopped(units[0].ActiveState) && units[0].JobType == "start":
+		return queued, nil
 	}
 	return units[0].ActiveState, nil
 }
@@ -123,18 +132,44 @@ func (m manager) ensure(ctx context.Context, unit string, c config) error {
 	started := false
 	return await(ctx, func() (bool, error) {
 		state, err := m.state(ctx, unit)
-		if state != absent {
+		if !stopped(state) {
 			return state == "active", err
 		}
 		if started {
 			return false, fmt.Errorf("%w to keep the unit running: see its journal", ErrRefused)
 		}
-		err = m.start(ctx, unit, c)
-		if started = err == nil; busError(err, "systemd1.UnitExists") {
+		if state == absent {
+			err = m.start(ctx, unit, c)
+		} else {
+			err = m.startAgain(ctx, unit, c)
+		}
+		// Someone else has made the unit since the look, or systemd has unloaded it.
+		if started = err == nil; busError(err, "systemd1.UnitExists", "systemd1.NoSuchUnit") {
 			return false, nil
 		}
-		return false, explain(ctx, "start the unit", err)
+		return false, err
 	})
+}
+
+// startAgain starts a stopped unit. systemd keeps one loaded while another unit
+// refers to it, as with After=, and until then neither replaces nor changes it.
+func (m manager) startAgain(ctx context.Context, unit string, c config) error {
+	slice, err := m.text(ctx, unit, "Service", "Slice")
+	if err != nil {
+		return err
+	}
+	if c.slice != "" && c.slice != slice {
+		// A unit that has been unloaded meanwhile reads as being in no slice.
+		if state, err := m.state(ctx, unit); state != absent {
+			return cmp.Or(err, fmt.Errorf("%w to move the unit from %s to %s while another unit refers to it", ErrRefused, slice, c.slice))
+		}
+		return m.start(ctx, unit, c)
+	}
+	// This also resets the count of starts, which systemd limits to five in ten seconds.
+	if err = m.ResetFailedUnitContext(ctx, unit); err == nil {
+		_, err = m.StartUnitContext(ctx, unit, "replace", nil)
+	}
+	return explain(ctx, "start the unit again", err)
 }
 
 func (m manager) start(ctx context.Context, unit string, c config) error {
@@ -143,6 +178,7 @@ func (m manager) start(ctx context.Context, unit string, c config) error {
 		sd.PropType("exec"), // active only once the holder is in its cgroup
 		sd.PropExecStart([]string{"sleep", strconv.Itoa(math.MaxInt32)}, true), // true: any exit status will do
 		property("Delegate", true),
+		property("IgnoreOnIsolate", true), // no target wants the unit, so each isolate would stop it
 		property("OOMPolicy", "continue"),
 		property("OOMScoreAdjust", int32(-1000)),
 		property("TasksMax", uint64(math.MaxUint64)),
@@ -156,7 +192,7 @@ func (m manager) start(ctx context.Context, unit string, c config) error {
 	if busError(err, "DBus.Error.PropertyReadOnly") {
 		_, err = m.StartTransientUnitContext(ctx, unit, "fail", properties, nil)
 	}
-	return err
+	return explain(ctx, "start the unit", err)
 }
 
 // cgroup returns a unit's own cgroup, borrowed.

@@ -2,7 +2,6 @@ package systemd
 
 import (
 	"io/fs"
-	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -95,12 +94,72 @@ func TestSystemdClaimDuringRelease(t *testing.T) {
 	must.NoError(t, m.awaitEnd(ctx, unitName(name), g))
 }
 
+func TestSystemdClaimOfAUnitThatStaysLoaded(t *testing.T) {
+	testsystemd.Require(t)
+	ctx, host, name := testenv.Context(t), testcg.Host(t), testenv.Name()
+	t.Cleanup(func() { must.NoError(t, Release(ctx, host, name)) })
+	other := testsystemd.Place{Properties: []string{"After=" + unitName(name)}}.Start(t, "sleep", "3600")
+
+	for range 7 { // more starts than systemd allows in ten seconds
+		parent, err := Claim(ctx, host, name, InSlice("batch.slice"))
+		must.NoError(t, err)
+		must.Eq(t, "/batch.slice/corral-"+name+".service/"+name, parent.String())
+		must.NotEq(t, "", parent.Dir("memory"))
+		must.NoError(t, Release(ctx, host, name))
+	}
+	must.Eq(t, "loaded", testsystemd.Systemctl(t, "show", "--value", "--property=LoadState", unitName(name)))
+	must.NoError(t, Release(ctx, host, name))
+
+	_, err := Claim(ctx, host, name, InSlice("other.slice"))
+	must.ErrorIs(t, err, ErrRefused)
+	must.ErrorContains(t, err, "from batch.slice to other.slice")
+
+	other.Stop(t)
+	parent, err := Claim(ctx, host, name, InSlice("other.slice"))
+	must.NoError(t, err)
+	must.StrHasPrefix(t, "/other.slice/", parent.String())
+}
+
+func TestSystemdIsolateSparesTasks(t *testing.T) {
+	testsystemd.Require(t)
+	ctx, host, name := testenv.Context(t), testcg.Host(t), testenv.Name()
+	t.Cleanup(func() { must.NoError(t, Release(ctx, host, name)) })
+	driver := testsystemd.Place{}.Start(t, testenv.Command("driver", "unit", name)...)
+	r := nthReport(t, driver, 0)
+	unwanted := testsystemd.Place{}.Start(t, "sleep", "3600")
+
+	target := testenv.Name() + ".target"
+	testsystemd.WriteUnit(t, target, "[Unit]\nAllowIsolate=yes\nRequires=payload.service "+driver.Name+"\n")
+	testsystemd.Systemctl(t, "isolate", target)
+	defer testsystemd.Systemctl(t, "stop", target)
+	testenv.Eventually(t, "the other unit to stop", func() bool {
+		return testsystemd.Systemctl(t, "show", "--value", "--property=ActiveState", unwanted.Name) == "inactive"
+	})
+	must.Eq(t, "active", testsystemd.Systemctl(t, "is-active", unitName(name)))
+	r.mustHold(t, true)
+}
+
+func TestSystemdSliceNames(t *testing.T) {
+	testsystemd.Require(t)
+	ctx, host := testenv.Context(t), testcg.Host(t)
+	for slice, dir := range map[string]string{
+		`my\x2djobs.slice`: `/my\x2djobs.slice/`,
+		"a:b-c.slice":      "/a:b.slice/a:b-c.slice/",
+		"cpu.slice":        "/_cpu.slice/", // systemd keeps it apart from the control files
+		"-.slice":          "/",
+	} {
+		name := testenv.Name()
+		parent, err := Claim(ctx, host, name, InSlice(slice))
+		must.NoError(t, err)
+		must.Eq(t, dir+unitName(name)+"/"+name, parent.String())
+		must.NoError(t, Release(ctx, host, name))
+	}
+}
+
 func TestSystemdLeavesForeignUnits(t *testing.T) {
 	testsystemd.Require(t)
 	ctx, host, name := testenv.Context(t), testcg.Host(t), testenv.Name()
-	file := "/run/systemd/system/" + unitName(name)
-	must.NoError(t, os.WriteFile(file, []byte("[Service]\nExecStart=sleep 3600\n"), 0o644))
-	defer func() { must.NoError(t, os.Remove(file)) }()
+	testsystemd.WriteUnit(t, unitName(name), "[Service]\nExecStart=sleep 3600\n")
 	testsystemd.Systemctl(t, "start", unitName(name))
 	defer testsystemd.Systemctl(t, "stop", unitName(name))
 

@@ -76,6 +76,15 @@ func UserSystemctl(t testing.TB, args ...string) string {
 	return output(t, append(asUserManager("systemctl"), args...)...)
 }
 
+// WriteUnit installs a system unit's file until the test ends.
+func WriteUnit(t testing.TB, name, text string) {
+	t.Helper()
+	Require(t)
+	file := filepath.Join("/run/systemd/system", name)
+	must.NoError(t, os.WriteFile(file, []byte(text), 0o644))
+	t.Cleanup(func() { must.NoError(t, os.Remove(file)) })
+}
+
 // StartUserManager runs the user's manager until the test ends.
 func StartUserManager(t testing.TB) {
 	t.Helper()
