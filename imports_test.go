@@ -1,6 +1,7 @@
 package corral_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,6 +24,9 @@ var light = []string{
 	"github.com/hashicorp/go-multierror", "github.com/hashicorp/errwrap",
 }
 
+// networking is what netnsutil may depend on besides, and no other core package.
+var networking = []string{"net", "github.com/vishvananda/netns", "github.com/vishvananda/netlink", "github.com/vishvananda/netlink/nl"}
+
 // list returns, for each of our packages, the packages in one of its fields.
 func list(t *testing.T, field string) map[string][]string {
 	t.Setenv("GOOS", "linux")
@@ -43,6 +47,7 @@ func TestImportArrows(t *testing.T) {
 			ours, isOurs := strings.CutPrefix(dep, module+"/")
 			host, _, _ := strings.Cut(dep, "/")
 			switch {
+			case name == "netnsutil" && slices.Contains(networking, dep):
 			case isOurs && !strings.Contains(ours, "internal/"):
 				must.SliceContains(t, allowed, ours, why)
 			case !isOurs && strings.Contains(host, "."):

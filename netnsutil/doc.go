@@ -6,8 +6,9 @@
 // [Store.Reconcile] can tell a leak of its own from someone else's namespace.
 // Deleting one frees its links at once: the same VLAN or veth name can be used
 // again straight away. [Do], [Open] and [Procs] take the path of any network
-// namespace, whoever made it. Package netnsdial dials and listens inside one,
-// and package netnstest lets a driver's tests do all this without root.
+// namespace, whoever made it. Packages netnslink and netnscni connect one,
+// netnsdial dials and listens inside one, and
+// netnstest lets a driver's tests do all this without root.
 //
 // # Privilege and kernel
 //
@@ -19,13 +20,19 @@
 //
 // # What it does not promise
 //
-// It sets up no address, route or link but loopback. It finds processes through
+// This package sets up no address, route or link but loopback. It finds processes through
 // /proc, so it misses those outside the caller's PID namespace and those that
 // the caller may not inspect. A descriptor or socket alone does not make a
 // namespace count as in use. Stores that share a directory must see the same
 // mounts in it, and be in the same time namespace.
 //
-// Every call that enters a namespace ends a thread of the Go runtime. Linux
-// sends a child its Pdeathsig when the thread that started it ends, so a program
-// that sets Pdeathsig must keep that thread with [runtime.LockOSThread].
+// # Threads and descriptors
+//
+// [Do] ends a thread of the Go runtime each time. The other calls give theirs back,
+// except in a user namespace that does not own the caller's network, and to delete
+// a name that was mounted before its directory became a mount point. Linux sends a
+// child its Pdeathsig when the thread that started it ends, so a program that sets
+// Pdeathsig must keep that thread with [runtime.LockOSThread].
+//
+// A call holds at most 9 descriptors; for [Store.Reconcile], see [WithConcurrency].
 package netnsutil

@@ -3,6 +3,7 @@ package netnsutil
 import (
 	"os"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
@@ -16,9 +17,12 @@ import (
 // [runtime.UnlockOSThread]. Calls may nest. A panic or [runtime.Goexit] in f
 // continues in the caller, which can recover the same value. If it does not, the
 // crash shows the stack of f too.
+//
+// The Go runtime replaces the thread, and ends the whole program if it cannot, as
+// at the caller's pids.max or RLIMIT_NPROC. Leave a few threads of room there.
 func Do(path string, f func() error) error {
 	if f == nil {
-		return opError("enter", path, invalid("nil function"))
+		return opError("enter", path, errs.Invalidf("nil function"))
 	}
 	var result error
 	if err := nsys.Do(path, func() { result = f() }); err != nil {

@@ -31,5 +31,3 @@ func withHint(err error) error {
 	return fmt.Errorf("%w (run as root, or in a user and mount namespace with a writable directory;"+
 		" CAP_SYS_ADMIN and CAP_NET_ADMIN are needed)", err)
 }
-
-func invalid(reason string) error { return fmt.Errorf("%w: %s", fs.ErrInvalid, reason) }

@@ -12,6 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/netnsdial"
 	"github.com/corral/corral/netnsutil/netnstest"
 )
 
@@ -37,6 +38,23 @@ func TestBadNames(t *testing.T) {
 		create(t, s, odd...)
 		must.Eq(t, odd, reconcile(t, s, nil).Removed)
 	})
+}
+
+func TestHugeInputGivesAShortError(t *testing.T) {
+	huge := strings.Repeat("n", 1<<20)
+	s := netnstest.New(t).Store("driver")
+	failure := func(_ any, err error) error { return err }
+	for _, err := range append(everyOperation(t.Context(), s, huge)[:4],
+		failure(s.Path(huge)), failure(netnsutil.Open(huge)), failure(netnsutil.Procs(huge)),
+		netnsutil.Do(huge, func() error { return nil }),
+		failure(netnsutil.NewStore(huge)),
+		failure(netnsutil.NewStore("driver", netnsutil.WithDir(huge))),
+		failure(netnsutil.NewStore("driver", netnsutil.WithRecordDir(huge))),
+		failure(netnsdial.Dial(t.Context(), "/proc/self/ns/net", "tcp", huge)),
+	) {
+		must.Error(t, err)
+		must.Less(t, 1000, len(err.Error()))
+	}
 }
 
 func TestBadArguments(t *testing.T) {

@@ -202,5 +202,15 @@ func TestPhysicalLinkIsHandedBack(t *testing.T) {
 	must.NoError(t, err)
 
 	must.NoError(t, netlink.LinkSetName(link, card))
+
+	// Its alternative name is taken.
+	other := hostLink(t).Attrs().Name
+	path = hold(t, create(t, s, "c"))
+	move(card, here, path)
+	must.NoError(t, netnsutil.Do(path, func() error { return netlink.LinkAddAltName(veth(card, ""), other) }))
+	must.NoError(t, s.Delete(t.Context(), "c"))
+	link, err = netlink.LinkByName(card)
+	must.NoError(t, err)
+	must.SliceEmpty(t, link.Attrs().AltNames)
 	move(card, here, host)
 }

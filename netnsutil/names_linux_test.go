@@ -245,8 +245,10 @@ func TestRecordDirectory(t *testing.T) {
 	create(t, s, "a")
 	must.Eq(t, list("a"), listDir(t, records))
 	must.SliceEmpty(t, k.records())
-	must.NoError(t, os.Chmod(records, 0o777))
-	must.ErrorContains(t, s.Delete(t.Context(), "a"), "can be written by another user")
+	for _, mode := range []os.FileMode{0o707, 0o770} {
+		must.NoError(t, os.Chmod(records, mode))
+		must.ErrorContains(t, s.Delete(t.Context(), "a"), "can be written by another user")
+	}
 
 	// Another path to the same names finds the same records.
 	create(t, k.Store("driver"), "b")
@@ -254,6 +256,22 @@ func TestRecordDirectory(t *testing.T) {
 	s, err := netnsutil.NewStore("driver", netnsutil.WithDir(k.dir+"-link"))
 	must.NoError(t, err)
 	must.Eq(t, list("b"), reconcile(t, s, nil).Removed)
+}
+
+func TestBrokenNameDoesNotHideTheRest(t *testing.T) {
+	t.Parallel()
+	k := newKernel(t)
+	s := k.Store("driver")
+	create(t, s, "broken", "sound")
+	must.NoError(t, os.Remove(k.record("broken")))
+	must.NoError(t, os.Mkdir(k.record("broken"), 0o700))
+	infos, err := s.List(t.Context())
+	must.ErrorContains(t, err, "broken")
+	must.Len(t, 1, infos)
+	must.Eq(t, "sound", infos[0].Name)
+	r, err := s.Reconcile(t.Context(), want(), netnsutil.WithGrace(0))
+	must.ErrorContains(t, err, "broken")
+	must.Eq(t, list("sound"), r.Removed)
 }
 
 func TestRecordDirectoryMayHoldOtherThings(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
@@ -33,6 +34,29 @@ func WithRecordDir(dir string) Option { return func(c *config) { c.RecordDir = d
 // keeps its links.
 func WithAdoption(match func(name string) bool) Option { return func(c *config) { c.Adopt = match } }
 
+// WithStoreTearDown has the Store call hook to release what a namespace holds
+// outside itself, such as an address lease. The Delete method of a
+// netnscni.Runtime is such a hook. If the option is given several times, the last
+// hook runs first.
+//
+// [Store.Delete] and [Store.Reconcile] call hook before the namespace at path loses
+// its links, and [Store.Ensure] does before it replaces a half-deleted one. They
+// also call it for a name whose namespace is already gone, as after a reboot. They
+// never do for another's namespace, nor for one that keeps its links because it is
+// the host's or an alias. If hook fails, the name stays, half-deleted, for the
+// next attempt.
+//
+// hook is called concurrently for different names, and may be called again for
+// one. Its context ends within a minute. The name is locked meanwhile, so hook must
+// not create, ensure or delete it.
+func WithStoreTearDown(hook func(ctx context.Context, path string) error) Option {
+	return func(c *config) {
+		if hook != nil {
+			c.TearDown = append(c.TearDown, hook)
+		}
+	}
+}
+
 // A ReconcileOption changes what [Store.Reconcile] does.
 type ReconcileOption func(*policy)
 
@@ -57,9 +81,10 @@ func DryRun() ReconcileOption { return func(p *policy) { p.dryRun = true } }
 // the caller, PID 1, or a process that also has a thread in another namespace.
 func KillInUse() ReconcileOption { return func(p *policy) { p.kill = true } }
 
-// WithTearDown calls hook, for example to run CNI DEL, before a namespace loses its
-// links and name. If hook fails, the namespace stays for the next pass. path is
-// empty if only the record is left, as after "ip netns delete".
+// WithTearDown calls hook before this pass takes a namespace's links and name, and
+// before the hooks of [WithStoreTearDown], which also cover [Store.Delete]. If hook
+// fails, the namespace stays for the next pass. path is empty if only the record is
+// left, as after "ip netns delete".
 //
 // hook is called concurrently for different names, and may be called again for
 // one after a failure or crash. The name is locked meanwhile, so hook must not
@@ -69,7 +94,9 @@ func WithTearDown(hook func(ctx context.Context, name, path string) error) Recon
 }
 
 // WithConcurrency sets how many namespaces are handled at once, from 1 to 1024.
-// The default is 64: deleting a link is mostly waiting for the kernel.
+// The default is 64: deleting a link is mostly waiting for the kernel. Each takes
+// a thread while it waits, so give 1 where threads are short. Each also takes up to
+// 8 descriptors; names that fail for lack of them are tried again, one at a time.
 func WithConcurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
 
 func newPolicy(opts []ReconcileOption) (policy, error) {
@@ -81,9 +108,9 @@ func newPolicy(opts []ReconcileOption) (policy, error) {
 	}
 	switch {
 	case p.grace < 0:
-		return p, invalid("negative grace period")
+		return p, errs.Invalidf("negative grace period")
 	case p.workers < 1 || p.workers > 1024:
-		return p, invalid("concurrency must be from 1 to 1024")
+		return p, errs.Invalidf("concurrency must be from 1 to 1024")
 	}
 	return p, nil
 }

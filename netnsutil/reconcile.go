@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/corral/corral/backoff"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
@@ -52,13 +49,13 @@ func (s *Store) Reconcile(ctx context.Context, wanted func(context.Context) ([]s
 // end the loop before it starts.
 func (s *Store) ReconcileEvery(ctx context.Context, interval time.Duration, wanted func(context.Context) ([]string, error), notify func(Report, error), opts ...ReconcileOption) error {
 	if interval <= 0 {
-		return opError("reconcile for", s.name(), invalid("interval must be positive"))
+		return opError("reconcile for", s.name(), errs.Invalidf("interval must be positive"))
 	}
 	p, err := s.newPass(ctx, wanted, opts)
 	if err != nil {
 		return opError("reconcile for", s.name(), err)
 	}
-	p.sys.Close()
+	p.session.Close()
 	retry := backoff.Policy{Base: min(time.Second, interval), Limit: interval, Jitter: 0.2}
 	for failures := uint64(0); ; {
 		report, err := s.Reconcile(ctx, wanted, opts...)
@@ -80,8 +77,8 @@ func (s *Store) ReconcileEvery(ctx context.Context, interval time.Duration, want
 
 type pass struct {
 	policy
-	store *Store
-	sys   nsys.Session
+	store   *Store
+	session nsys.Session
 }
 
 type outcome int
@@ -94,9 +91,9 @@ const (
 	missing
 )
 
-// A sighting is a name as it was before wanted was called. Only what has not
+// A snapshot is a name as it was before wanted was called. Only what has not
 // changed since can be removed: wanted cannot be expected to know of the rest.
-type sighting struct {
+type snapshot struct {
 	record record
 	kind   nsys.Kind
 	id     nsys.ID
@@ -106,17 +103,17 @@ type sighting struct {
 
 func (s *Store) newPass(ctx context.Context, wanted func(context.Context) ([]string, error), opts []ReconcileOption) (*pass, error) {
 	if wanted == nil {
-		return nil, invalid("nil wanted function")
+		return nil, errs.Invalidf("nil wanted function")
 	}
 	policy, err := newPolicy(opts)
 	if err != nil {
 		return nil, err
 	}
-	sys, err := s.begin(ctx)
+	session, err := s.begin(ctx)
 	if err != nil {
 		return nil, withHint(err)
 	}
-	return &pass{policy: policy, store: s, sys: sys}, nil
+	return &pass{policy: policy, store: s, session: session}, nil
 }
 
 func (s *Store) reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts []ReconcileOption) (Report, error) {
@@ -124,8 +121,8 @@ func (s *Store) reconcile(ctx context.Context, wanted func(context.Context) ([]s
 	if err != nil {
 		return Report{}, err
 	}
-	defer p.sys.Close()
-	before, err := p.survey(ctx)
+	defer p.session.Close()
+	before, err := p.snapshotAll(ctx)
 	if err != nil {
 		return Report{}, err
 	}
@@ -141,87 +138,78 @@ func (s *Store) reconcile(ctx context.Context, wanted func(context.Context) ([]s
 		}
 		isWanted[name] = true
 	}
-	names, err := p.sys.Names()
+	names, err := p.session.Names()
 	if err != nil {
 		return Report{}, err
 	}
 	names = sortedSet(slices.Concat(names, want))
-	outcomes, errs := make([]outcome, len(names)), slices.Repeat([]error{errAbandoned}, len(names))
-	p.each(len(names), func(i int) {
+	outcomes, failures := make([]outcome, len(names)), slices.Repeat([]error{errAbandoned}, len(names))
+	nsys.Each(len(names), p.workers, func(i int) error {
 		name := names[i]
-		outcomes[i], errs[i] = p.handle(ctx, name, isWanted[name], before[name])
+		outcomes[i], failures[i] = p.handle(ctx, name, isWanted[name], before[name])
+		return failures[i]
 	})
-	return summarize(names, outcomes, errs)
+	return summarize(names, outcomes, failures)
 }
 
 // errAbandoned is the result for a name whose worker never came back with one.
 var errAbandoned = errors.New("a callback ended its goroutine")
 
-func summarize(names []string, outcomes []outcome, errs []error) (Report, error) {
+func summarize(names []string, outcomes []outcome, failures []error) (Report, error) {
 	var r Report
-	var all *multierror.Error
+	var all []error
 	lists := map[outcome]*[]string{removed: &r.Removed, kept: &r.Kept, inUse: &r.InUse, missing: &r.Missing}
 	for i, name := range names {
-		if errs[i] != nil {
+		if failures[i] != nil {
 			if r.Failed == nil {
 				r.Failed = map[string]error{}
 			}
-			r.Failed[name] = errs[i]
-			all = multierror.Append(all, fmt.Errorf("%s: %w", name, errs[i]))
+			r.Failed[name] = failures[i]
+			all = append(all, fmt.Errorf("%s: %w", name, failures[i]))
 		} else if list := lists[outcomes[i]]; list != nil {
 			*list = append(*list, name)
 		}
 	}
-	return r, all.ErrorOrNil()
+	return r, errs.Join(all...)
 }
 
-// each calls f(0) to f(n-1), several at a time.
-func (p *pass) each(n int, f func(int)) {
-	var next atomic.Int64
-	var wg sync.WaitGroup
-	for range min(n, p.workers) {
-		wg.Go(func() {
-			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
-				f(int(i))
-			}
-		})
-	}
-	wg.Wait()
-}
-
-func (p *pass) survey(ctx context.Context) (map[string]*sighting, error) {
-	names, err := p.sys.Names()
+func (p *pass) snapshotAll(ctx context.Context) (map[string]*snapshot, error) {
+	names, err := p.session.Names()
 	if err != nil {
 		return nil, err
 	}
 	names = sortedSet(names)
-	found := make([]*sighting, len(names))
-	p.each(len(names), func(i int) {
-		if ctx.Err() == nil {
-			found[i] = p.sight(names[i])
+	found := make([]*snapshot, len(names))
+	nsys.Each(len(names), p.workers, func(i int) error {
+		if err := ctx.Err(); err != nil {
+			return err
 		}
+		if found[i] = p.snapshotOne(names[i]); found[i] != nil {
+			return found[i].err
+		}
+		return nil
 	})
-	before := make(map[string]*sighting, len(names))
+	before := make(map[string]*snapshot, len(names))
 	for i, name := range names {
 		before[name] = found[i]
 	}
 	return before, ctx.Err()
 }
 
-// sight returns nil for a name that is busy or plainly another's.
-func (p *pass) sight(name string) *sighting {
-	t, err := p.open(name, false)
-	if t == nil {
+// snapshotOne returns nil for a name that is busy or plainly another's.
+func (p *pass) snapshotOne(name string) *snapshot {
+	n, err := p.open(name, false)
+	if n == nil {
 		if err == nil || errors.Is(err, nsys.ErrBusy) {
 			return nil
 		}
-		return &sighting{err: err}
+		return &snapshot{err: err}
 	}
-	defer t.close()
+	defer n.close()
 	if p.store.mayAdopt(name) {
-		err = t.identify()
+		err = n.identify()
 	} else {
-		t.recorded = true // for its age; the record is checked before anything is removed
+		n.recorded = true // for its age; the record is checked before anything is removed
 	}
-	return &sighting{record: t.record, kind: t.entry.Kind, id: t.id, age: t.age(), err: err}
+	return &snapshot{record: n.record, kind: n.entry.Kind, id: n.id, age: n.age(), err: err}
 }

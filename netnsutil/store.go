@@ -10,12 +10,12 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/hashicorp/go-multierror"
-
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/osthread"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
-const maxName = 255
+const maxName, maxPath = 255, 4095
 
 // A Store manages one owner's named network namespaces. It holds no descriptor
 // and needs no Close. Any number of goroutines and processes may use Stores of
@@ -46,12 +46,13 @@ func NewStore(owner string, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, opError("new store", owner, err)
 	}
+	osthread.Prepare()
 	return &Store{owner: owner, config: c}, nil
 }
 
 func resolveDirs(c *config) (err error) {
-	if c.Dir == "" || strings.ContainsRune(c.Dir+c.RecordDir, 0) {
-		return invalid("directory is empty or contains NUL")
+	if c.Dir == "" || max(len(c.Dir), len(c.RecordDir)) > maxPath || strings.ContainsRune(c.Dir+c.RecordDir, 0) {
+		return errs.Invalidf("a directory is 1 to %d bytes without NUL", maxPath)
 	}
 	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
 		return err
@@ -62,7 +63,7 @@ func resolveDirs(c *config) (err error) {
 		target = resolved
 	}
 	if target == filepath.Dir(target) {
-		return invalid("directory is the root")
+		return errs.Invalidf("directory is the root")
 	}
 	if c.RecordDir == "" {
 		c.RecordDir = filepath.Dir(target)
@@ -74,7 +75,7 @@ func resolveDirs(c *config) (err error) {
 	}
 	for _, dir := range []string{c.Dir, target} {
 		if rel, err := filepath.Rel(dir, c.RecordDir); err == nil && filepath.IsLocal(rel) {
-			return invalid("record directory is inside the directory of names")
+			return errs.Invalidf("record directory is inside the directory of names")
 		}
 	}
 	return nil
@@ -82,26 +83,19 @@ func resolveDirs(c *config) (err error) {
 
 func checkOwner(owner string) error {
 	if owner == "" || len(owner) > maxName || !utf8.ValidString(owner) {
-		return invalid("an owner is 1 to 255 bytes of UTF-8")
+		return errs.Invalidf("an owner is 1 to 255 bytes of UTF-8")
 	}
 	return nil
 }
 
 func checkName(name string) error {
 	if name == "" || len(name) > maxName || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
-		return invalid(`a name is 1 to 255 bytes without slash or NUL, and not "." or ".."`)
+		return errs.Invalidf(`a name is 1 to 255 bytes without slash or NUL, and not "." or ".."`)
 	}
 	return nil
 }
 
-func checkContext(ctx context.Context) error {
-	if ctx == nil {
-		return invalid("nil context")
-	}
-	return ctx.Err()
-}
-
-var errZeroStore = invalid("Store is not from NewStore")
+var errZeroStore = errs.Invalidf("Store is not from NewStore")
 
 // Path returns where the namespace called name is, or would be.
 func (s *Store) Path(name string) (string, error) {
@@ -120,7 +114,7 @@ func (s *Store) path(name string) string { return filepath.Join(s.config.Dir, na
 // is taken, the error matches [fs.ErrExist]. An empty file that a crash or
 // reboot left at the name is replaced. A failed Create leaves nothing behind.
 func (s *Store) Create(ctx context.Context, name string) (path string, err error) {
-	if err := s.withName(ctx, name, (*site).create); err != nil {
+	if err := s.withName(ctx, name, (*nameState).create); err != nil {
 		return "", opError("create", name, withHint(err))
 	}
 	return s.path(name), nil
@@ -131,23 +125,23 @@ func (s *Store) Create(ctx context.Context, name string) (path string, err error
 // delete left is replaced, as its links may be gone. If something else has the
 // name, the error matches both [ErrNotOwned] and [fs.ErrExist].
 func (s *Store) Ensure(ctx context.Context, name string) (path string, created bool, err error) {
-	err = s.withName(ctx, name, func(t *site, ctx context.Context) error {
-		if t.halfDeleted() {
-			if err := t.remove(ctx); err != nil {
+	err = s.withName(ctx, name, func(n *nameState, ctx context.Context) error {
+		if n.halfDeleted() {
+			if err := n.remove(ctx); err != nil {
 				return err
 			}
-			if err := t.inspect(); err != nil {
+			if err := n.inspect(); err != nil {
 				return err
 			}
 		}
 		switch {
-		case t.owned():
-			return t.claim()
-		case t.taken():
-			return fmt.Errorf("%w: %w", fs.ErrExist, t.notOwned())
+		case n.owned():
+			return n.claim()
+		case n.taken():
+			return fmt.Errorf("%w: %w", fs.ErrExist, n.notOwned())
 		}
 		created = true
-		return t.create(ctx)
+		return n.create(ctx)
 	})
 	if err != nil {
 		return "", false, opError("ensure", name, withHint(err))
@@ -158,7 +152,8 @@ func (s *Store) Ensure(ctx context.Context, name string) (path string, created b
 // Delete deletes a namespace's virtual links, moves its physical ones to the
 // caller's namespace, and then drops the name. The links are free on return even
 // if a process or descriptor keeps the namespace itself alive; Delete kills
-// nothing. A physical link whose name is taken comes back as "dev" and a number.
+// nothing. A physical link whose name is taken comes back as "dev" and a number,
+// and it loses those of its alternative names that are taken.
 // One that the kernel will not move, such as a wireless card, returns to the
 // host when the namespace ends.
 //
@@ -167,25 +162,27 @@ func (s *Store) Ensure(ctx context.Context, name string) (path string, created b
 // that matches [ErrNotOwned]; see [WithAdoption]. If the namespace is the
 // caller's or the host's own, only the name goes.
 //
+// The hooks of [WithStoreTearDown] run first.
+//
 // Delete gives up when ctx ends, or after a minute. Calling it again or
 // [Store.Reconcile] finishes the job.
 func (s *Store) Delete(ctx context.Context, name string) error {
-	err := s.withName(ctx, name, func(t *site, ctx context.Context) error {
+	err := s.withName(ctx, name, func(n *nameState, ctx context.Context) error {
 		switch {
-		case t.owned():
-			return t.remove(ctx)
-		case t.taken():
-			refusal := t.notOwned()
-			if err := t.dropStaleRecord(); err != nil {
-				return multierror.Append(refusal, err)
+		case n.owned():
+			return n.remove(ctx)
+		case n.taken():
+			refusal := n.notOwned()
+			if err := n.dropStaleRecord(); err != nil {
+				return errs.Join(refusal, err)
 			}
 			return refusal
-		case t.othersRecord():
+		case n.othersRecord():
 			return nil // what is left is for that owner's next pass
-		case t.unreadable != nil && t.record.Version > recordVersion:
-			return t.unreadable
+		case n.unreadable != nil && n.record.Version > recordVersion:
+			return n.unreadable
 		}
-		return t.clear()
+		return n.removeRemains(ctx)
 	})
 	return opError("delete", name, withHint(err))
 }
@@ -201,41 +198,44 @@ type Info struct {
 }
 
 // List returns the namespaces in the Store's directory, whoever made them,
-// sorted by name.
+// sorted by name. If some cannot be inspected, it returns the rest and an error
+// that names them.
 func (s *Store) List(ctx context.Context) ([]Info, error) {
 	infos, err := s.list(ctx)
 	return infos, opError("list for", s.name(), withHint(err))
 }
 
 func (s *Store) list(ctx context.Context) ([]Info, error) {
-	sys, err := s.begin(ctx)
+	session, err := s.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer sys.Close()
-	names, err := sys.Names()
+	defer session.Close()
+	names, err := session.Names()
 	if err != nil {
 		return nil, err
 	}
 	var infos []Info
+	var failures []error
 	for _, name := range sortedSet(names) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		t := &site{store: s, sys: sys, name: name}
-		if err := t.inspect(); err != nil {
-			return nil, err
+		n := &nameState{store: s, session: session, name: name}
+		if err := n.inspect(); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", name, err))
+			continue
 		}
-		if t.entry.Kind == nsys.Bound {
-			info := Info{Name: name, Path: s.path(name), Age: t.age()}
-			if t.recorded {
-				info.Owner = t.record.Owner
+		if n.entry.Kind == nsys.Bound {
+			info := Info{Name: name, Path: s.path(name), Age: n.age()}
+			if n.recorded {
+				info.Owner = n.record.Owner
 			}
 			infos = append(infos, info)
 		}
-		t.close()
+		n.close()
 	}
-	return infos, nil
+	return infos, errs.Join(failures...)
 }
 
 // name is the Store in an error message.
@@ -250,36 +250,36 @@ func (s *Store) begin(ctx context.Context) (nsys.Session, error) {
 	if s == nil || s.owner == "" {
 		return nil, errZeroStore
 	}
-	if err := checkContext(ctx); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
 	return s.config.Begin(s.config.Dir, s.config.RecordDir)
 }
 
 // withName calls f with the name locked and inspected.
-func (s *Store) withName(ctx context.Context, name string, f func(*site, context.Context) error) error {
+func (s *Store) withName(ctx context.Context, name string, f func(*nameState, context.Context) error) error {
 	if err := checkName(name); err != nil {
 		return err
 	}
-	sys, err := s.begin(ctx)
+	session, err := s.begin(ctx)
 	if err != nil {
 		return err
 	}
-	defer sys.Close()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer session.Close()
+	ctx, cancel := context.WithTimeout(ctx, nameTimeout)
 	defer cancel()
-	t := &site{store: s, sys: sys, name: name}
-	defer t.close()
-	if err := whileBusy(ctx, func() error { return t.lock(true) }); err != nil {
+	n := &nameState{store: s, session: session, name: name}
+	defer n.close()
+	if err := whileBusy(ctx, func() error { return n.lock(true) }); err != nil {
 		return err
 	}
-	if err := t.inspect(); err != nil {
+	if err := n.inspect(); err != nil {
 		return err
 	}
-	if err := t.settle(ctx); err != nil {
+	if err := n.awaitMount(ctx); err != nil {
 		return err
 	}
-	return f(t, ctx)
+	return f(n, ctx)
 }
 
 func sortedSet(names []string) []string {

@@ -34,7 +34,7 @@ func (d dying) step() {
 	}
 }
 
-func (d dying) Lock(name string, create bool) (nsys.Slot, error) {
+func (d dying) Lock(name string, create bool) (nsys.RecordFile, error) {
 	slot, err := d.Session.Lock(name, create)
 	return dyingSlot{slot, d}, err
 }
@@ -55,7 +55,7 @@ func (d dying) Unbind(name string, ns nsys.Namespace) error {
 }
 
 type dyingSlot struct {
-	nsys.Slot
+	nsys.RecordFile
 	dying dying
 }
 
@@ -64,7 +64,7 @@ func (s dyingSlot) Write(data []byte) error {
 	if data == nil {
 		defer s.dying.step()
 	}
-	return s.Slot.Write(data)
+	return s.RecordFile.Write(data)
 }
 
 const crashPoints = 8

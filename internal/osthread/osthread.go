@@ -1,5 +1,5 @@
 // Package osthread runs code that changes per-thread kernel state, such as a
-// namespace, on a thread that is thrown away afterwards.
+// namespace, on a thread that no other goroutine meets in that state.
 package osthread
 
 import (
@@ -11,6 +11,13 @@ import (
 // No other goroutine runs on that thread again; it ends soon after Run returns.
 // A panic or runtime.Goexit in f continues in the caller.
 func Run(f func()) {
+	Borrow(func() bool { f(); return false })
+}
+
+// Borrow is Run, except that the thread goes back to the runtime if f reports that
+// it has undone its changes. The runtime then needs no new thread in its place,
+// which it would die for the lack of.
+func Borrow(f func() (restored bool)) {
 	c := call{f: f, done: make(chan struct{})}
 	go c.run(nil)
 	<-c.done
@@ -25,8 +32,12 @@ func Run(f func()) {
 	}
 }
 
+// Prepare has the runtime start now the thread that it adds when a goroutine is
+// first locked, so that a later Borrow works when no more threads are allowed.
+func Prepare() { Borrow(func() bool { return true }) }
+
 type call struct {
-	f        func()
+	f        func() bool
 	done     chan struct{}
 	returned bool
 	panicked bool
@@ -34,7 +45,7 @@ type call struct {
 	stack    []byte // of the panic
 }
 
-// run ends with its thread locked, which makes the runtime discard the thread.
+// run discards its thread, unless f restored it, by ending with the thread locked.
 // It closes placed, if not nil, once it has one.
 func (c *call) run(placed chan<- struct{}) {
 	runtime.LockOSThread()
@@ -57,7 +68,9 @@ func (c *call) run(placed chan<- struct{}) {
 				c.stack = debug.Stack()
 			}
 		}()
-		c.f()
+		if c.f() {
+			runtime.UnlockOSThread()
+		}
 		c.returned = true
 	}()
 	c.panicked = !c.returned // Goexit does not get this far

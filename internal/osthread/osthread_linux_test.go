@@ -53,6 +53,16 @@ func TestNeverTheMainThreadNorTheSameTwice(t *testing.T) {
 	must.Eq(t, "0 0 20", string(out))
 }
 
+func TestBorrowedThreadsAreReused(t *testing.T) {
+	const calls = 200
+	seen := map[int]bool{}
+	for range calls {
+		Borrow(func() bool { seen[syscall.Gettid()] = true; return true })
+	}
+	must.MapNotContainsKey(t, seen, syscall.Getpid())
+	must.Less(t, calls/4, len(seen))
+}
+
 func TestPanicAndGoexitContinueInTheCaller(t *testing.T) {
 	for value, f := range map[any]func(){"boom": func() { panic("boom") }, nil: runtime.Goexit} {
 		recovered := make(chan any)

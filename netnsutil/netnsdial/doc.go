@@ -1,6 +1,5 @@
 // Package netnsdial dials and listens inside a network namespace, for health
-// checks and proxies. It is apart from [netnsutil] because package net adds
-// about 0.7 MB to a binary.
+// checks and proxies.
 //
 // A path may name any network namespace, whoever made it. Entering one needs
 // Linux and CAP_SYS_ADMIN, and fails with the errors of [netnsutil.Do].

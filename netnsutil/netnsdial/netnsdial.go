@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"sync"
 	"syscall"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/netnsutil"
 )
 
@@ -17,7 +17,7 @@ import (
 func Dial(ctx context.Context, path, network, address string) (conn net.Conn, err error) {
 	// Racing IPv4 against IPv6 would dial from other goroutines, outside.
 	dialer := net.Dialer{FallbackDelay: -1}
-	err = inside(ctx, "dial", path, func() (err error) {
+	err = inside(ctx, "dial", path, len(network)+len(address), func() (err error) {
 		conn, err = dialer.DialContext(ctx, network, address)
 		return err
 	})
@@ -27,27 +27,30 @@ func Dial(ctx context.Context, path, network, address string) (conn net.Conn, er
 // Listen is [net.ListenConfig.Listen] inside the network namespace at path.
 // Any goroutine may use the listener.
 func Listen(ctx context.Context, path, network, address string) (l net.Listener, err error) {
-	err = inside(ctx, "listen", path, func() (err error) {
+	err = inside(ctx, "listen", path, len(network)+len(address), func() (err error) {
 		l, err = new(net.ListenConfig).Listen(ctx, network, address)
 		return err
 	})
 	return l, err
 }
 
+// maxAddress keeps errors short: those of package net quote the whole address.
+const maxAddress = 1024
+
 var probeIP sync.Once
 
-func inside(ctx context.Context, op, path string, f func() error) error {
+func inside(ctx context.Context, op, path string, addressLen int, f func() error) error {
 	named := func(err error) error {
 		if err == nil {
 			return nil
 		}
 		return fmt.Errorf("netnsdial: %s in %.300q: %w", op, path, err)
 	}
-	if ctx == nil {
-		return named(fmt.Errorf("%w: nil context", fs.ErrInvalid))
-	}
-	if err := ctx.Err(); err != nil {
+	if err := errs.CheckContext(ctx); err != nil {
 		return named(err)
+	}
+	if addressLen > maxAddress {
+		return named(errs.Invalidf("network and address are over %d bytes", maxAddress))
 	}
 	// Package net finds out once per process whether IPv6 works. Make it do so
 	// outside, with a listener that is abandoned before it is bound.

@@ -35,7 +35,7 @@ func (s session) Peek(name string) ([]byte, error) {
 	return s.records[name], nil
 }
 
-func (s session) Lock(name string, create bool) (nsys.Slot, error) {
+func (s session) Lock(name string, create bool) (nsys.RecordFile, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -45,7 +45,7 @@ func (s session) Lock(name string, create bool) (nsys.Slot, error) {
 		return nil, fs.ErrNotExist
 	}
 	s.locked[name] = true
-	return slot{s, name}, nil
+	return recordFile{s, name}, nil
 }
 
 func (s session) Look(name string) (nsys.Entry, error) {
@@ -82,14 +82,14 @@ func (s session) Unbind(name string, ns nsys.Namespace) error {
 	return s.unbind(name)
 }
 
-type slot struct {
+type recordFile struct {
 	session
 	name string
 }
 
-func (s slot) Read() ([]byte, error) { return s.Peek(s.name) }
+func (s recordFile) Read() ([]byte, error) { return s.Peek(s.name) }
 
-func (s slot) Write(data []byte) error {
+func (s recordFile) Write(data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.records[s.name] = data
@@ -99,7 +99,7 @@ func (s slot) Write(data []byte) error {
 	return nil
 }
 
-func (s slot) Unlock() {
+func (s recordFile) Unlock() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.locked, s.name)
@@ -114,7 +114,7 @@ type namespace struct {
 }
 
 func (n *namespace) ID() (nsys.ID, error)              { return nsys.ID{Inode: n.serial, Cookie: n.serial}, nil }
-func (*namespace) Vital() (bool, error)                { return false, nil }
+func (*namespace) IsHost() (bool, error)               { return false, nil }
 func (*namespace) Aliased() (bool, error)              { return false, nil }
 func (*namespace) FreeLinks(ctx context.Context) error { return ctx.Err() }
 func (*namespace) Killable() error                     { return nil }

@@ -5,40 +5,40 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
 
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/errs"
 )
 
-const loopbackIndex = 1
-
-type link struct {
-	index      int32
-	name, kind string
-}
-
-// physical reports whether the kernel would return the link, not destroy it,
-// when its namespace ends. Few hardware drivers name a kind.
-func (l link) physical() bool {
-	return l.kind == "" || l.kind == "can" || l.kind == "dsa" || l.kind == "ipoib"
+// isPhysical reports whether the kernel would return the link, not destroy it,
+// when its namespace ends. Few hardware drivers name a kind; package netlink calls
+// the others "device".
+func isPhysical(link netlink.Link) bool {
+	return slices.Contains([]string{"device", "can", "dsa", "ipoib"}, link.Type())
 }
 
 func (n *namespace) FreeLinks(ctx context.Context) error {
 	// The kernel can take for ever to release a device, and cannot be
 	// interrupted. So the work has descriptors of its own, and can be left behind.
-	fd, err := unix.FcntlInt(uintptr(n.fd), unix.F_DUPFD_CLOEXEC, 0)
+	ns, err := dup(n.fd)
 	if err != nil {
-		return os.NewSyscallError("dup", err)
+		return err
 	}
-	home, err := unix.FcntlInt(uintptr(n.session.home), unix.F_DUPFD_CLOEXEC, 0)
+	home, err := dup(n.session.home)
 	if err != nil {
-		closeFD(fd)
-		return os.NewSyscallError("dup", err)
+		ns.Close()
+		return err
 	}
 	done := make(chan error, 1)
 	go func() {
-		err := inside(fd, func() error { return freeLinks(ctx, home, link.physical) })
-		closeFD(fd)
-		closeFD(home)
+		err := freeLinks(ctx, ns, home, isPhysical)
+		ns.Close()
+		home.Close()
 		done <- err
 	}()
 	select {
@@ -49,109 +49,106 @@ func (n *namespace) FreeLinks(ctx context.Context) error {
 	}
 }
 
-func freeLinks(ctx context.Context, home int, physical func(link) bool) error {
-	links, err := listLinks(ctx)
+func dup(ns netns.NsHandle) (netns.NsHandle, error) {
+	fd, err := unix.FcntlInt(uintptr(ns), unix.F_DUPFD_CLOEXEC, 0)
+	return netns.NsHandle(fd), os.NewSyscallError("dup", err)
+}
+
+func freeLinks(ctx context.Context, ns, home netns.NsHandle, physical func(netlink.Link) bool) error {
+	conn, links, err := listLinks(ctx, ns)
 	if err != nil {
-		return fmt.Errorf("list links: %w", err)
+		return err
 	}
+	defer conn.Close()
 	// Virtual links go first, so that a card comes back with nothing stacked on it.
-	for _, l := range links {
-		if !physical(l) {
-			if err := l.delete(ctx); err != nil {
-				return fmt.Errorf("delete link %s: %w", l.name, err)
+	var cards []netlink.Link
+	for _, link := range links {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		// A link too large to read may be of either sort, so it gets both treatments.
+		unread := link.Attrs().Name == ""
+		if link.Attrs().Index == LoopbackIndex {
+			continue
+		}
+		if unread || !physical(link) {
+			// ENODEV: it went with its peer or parent. EOPNOTSUPP: it is part of the namespace.
+			if err := conn.LinkDel(link); err != nil && !isAny(err, unix.ENODEV, unix.EOPNOTSUPP) {
+				return fmt.Errorf("delete link %s: %w", link.Attrs().Name, err)
 			}
 		}
+		if unread || physical(link) {
+			cards = append(cards, link)
+		}
 	}
-	for _, l := range links {
-		if physical(l) {
-			if err := l.handBack(ctx, home); err != nil {
-				return fmt.Errorf("hand back link %s: %w", l.name, err)
-			}
+	for _, card := range cards {
+		// EINVAL: it cannot move alone, as with wireless. EPERM: home belongs to an
+		// outer user namespace. Only the namespace's end brings such a device back.
+		if err := handBack(ctx, conn, card, home); err != nil && !isAny(err, unix.ENODEV, unix.EINVAL, unix.EPERM) {
+			return fmt.Errorf("hand back link %s: %w", card.Attrs().Name, err)
 		}
 	}
 	return nil
 }
 
-func (l link) delete(ctx context.Context) error {
-	err := l.request(ctx, unix.RTM_DELLINK, nil)
-	// ENODEV: it went with its peer or parent. EOPNOTSUPP: it is part of the namespace.
-	if isAny(err, unix.ENODEV, unix.EOPNOTSUPP) {
-		return nil
-	}
-	return err
-}
-
-// handBack moves l to home. If its name is taken there, it gets the one that
-// the kernel would have chosen.
-func (l link) handBack(ctx context.Context, home int) (err error) {
-	for _, name := range []string{l.name, fmt.Sprintf("dev%d", l.index), "dev%d"} {
-		attrs := appendAttr(nil, unix.IFLA_NET_NS_FD, native.AppendUint32(nil, uint32(home)))
-		err = l.request(ctx, unix.RTM_SETLINK, appendAttr(attrs, unix.IFLA_IFNAME, []byte(name+"\x00")))
-		if !errors.Is(err, unix.EEXIST) {
-			break
-		}
-	}
-	// EINVAL: it cannot move alone, as with wireless. EPERM: home belongs to an
-	// outer user namespace. Only the namespace's end brings such a device back.
-	if isAny(err, unix.ENODEV, unix.EINVAL, unix.EPERM) {
-		return nil
-	}
-	return err
-}
-
-func (l link) request(ctx context.Context, op uint16, attrs []byte) error {
+// handBack moves a link to home. It settles clashes there as the kernel does when a
+// namespace ends: the link loses the alternative names that are taken, and if its own
+// name is taken it becomes "dev" and a number.
+func handBack(ctx context.Context, conn *netlink.Handle, link netlink.Link, home netns.NsHandle) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	_, err := request(op, unix.NLM_F_ACK, append(linkMessage(l.index, 0), attrs...))
-	return err
-}
-
-// LoopbackUp brings up loopback in the calling thread's namespace.
-func LoopbackUp() error {
-	if _, err := request(unix.RTM_SETLINK, unix.NLM_F_ACK, linkMessage(loopbackIndex, unix.IFF_UP)); err != nil {
-		return fmt.Errorf("set loopback up: %w", err)
-	}
-	return nil
-}
-
-// listLinks returns every link but loopback.
-func listLinks(ctx context.Context) ([]link, error) {
-	// Only with some mask does the kernel make its packets large enough for every
-	// link. Without, one with many names ends the dump early, and with success.
-	const skipStats = 1 << 3 // RTEXT_FILTER_SKIP_STATS
-	all := appendAttr(linkMessage(0, 0), unix.IFLA_EXT_MASK, native.AppendUint32(nil, skipStats))
-	for ctx.Err() == nil {
-		msgs, err := request(unix.RTM_GETLINK, unix.NLM_F_DUMP, all)
-		if errors.Is(err, errDumpTorn) {
-			continue
-		} else if err != nil {
-			return nil, err
+	attrs := link.Attrs()
+	if attrs.Name == "" { // its names are unknown, so a clash is left to the namespace's end
+		if err := conn.LinkSetNsFd(link, int(home)); !errors.Is(err, unix.EEXIST) {
+			return err
 		}
-		var links []link
-		for _, msg := range msgs {
-			l, err := parseLink(msg)
-			if err != nil {
-				return nil, err
-			}
-			if l.index != loopbackIndex {
-				links = append(links, l)
-			}
-		}
-		return links, nil
+		return nil
 	}
-	return nil, ctx.Err()
-}
-
-func parseLink(msg []byte) (link, error) {
-	if len(msg) < unix.SizeofIfInfomsg {
-		return link{}, errMalformed
-	}
-	index, attrs := int32(native.Uint32(msg[4:])), msg[unix.SizeofIfInfomsg:]
-	name, err := findAttr(attrs, unix.IFLA_IFNAME)
+	taken, err := namesIn(ctx, home)
 	if err != nil {
-		return link{}, err
+		return err
 	}
-	kind, err := findAttr(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND)
-	return link{index, unix.ByteSliceToString(name), unix.ByteSliceToString(kind)}, err
+	for _, name := range attrs.AltNames {
+		if taken[name] {
+			if err := conn.LinkDelAltName(link, name); err != nil {
+				return fmt.Errorf("drop alternative name %s: %w", name, err)
+			}
+		}
+	}
+	if !taken[attrs.Name] {
+		return conn.LinkSetNsFd(link, int(home))
+	}
+	// Before Linux 6.2 only a link that is down can be renamed. Moving takes it down anyway.
+	if err := conn.LinkSetDown(link); err != nil {
+		return err
+	}
+	for name, next := "dev"+strconv.Itoa(attrs.Index), 0; ; name, next = "dev"+strconv.Itoa(next), next+1 {
+		if taken[name] {
+			continue
+		}
+		// EEXIST: the name is taken inside the namespace.
+		if err := conn.LinkSetName(link, name); err == nil {
+			return conn.LinkSetNsFd(link, int(home))
+		} else if !errors.Is(err, unix.EEXIST) || ctx.Err() != nil {
+			return errs.Join(err, ctx.Err())
+		}
+	}
+}
+
+// namesIn returns the names and alternative names of a namespace's links.
+func namesIn(ctx context.Context, ns netns.NsHandle) (map[string]bool, error) {
+	conn, links, err := listLinks(ctx, ns)
+	if err != nil {
+		return nil, err
+	}
+	conn.Close()
+	names := map[string]bool{}
+	for _, link := range links {
+		names[link.Attrs().Name] = true
+		for _, name := range link.Attrs().AltNames {
+			names[name] = true
+		}
+	}
+	return names, nil
 }

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/hashicorp/go-multierror"
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/osthread"
 )
 
@@ -50,7 +50,7 @@ func (s *session) Look(name string) (Entry, error) {
 	defer closeFD(at)
 	var st unix.Stat_t
 	var fs unix.Statfs_t
-	if err := errors.Join(unix.Fstat(at, &st), unix.Fstatfs(at, &fs)); err != nil {
+	if err := errs.Join(unix.Fstat(at, &st), unix.Fstatfs(at, &fs)); err != nil {
 		return Entry{}, pathError("stat", path, err)
 	}
 	entry := Entry{Kind: Other, Age: max(0, time.Since(time.Unix(st.Mtim.Unix())))}
@@ -62,7 +62,7 @@ func (s *session) Look(name string) (Entry, error) {
 		} else if err != nil {
 			return Entry{}, pathError("open", path, err)
 		}
-		entry.Kind, entry.NS = Bound, &namespace{session: s, fd: fd, stat: st}
+		entry.Kind, entry.NS = Bound, &namespace{&Handle{fd: fd, stat: st}, s}
 	case st.Mode&unix.S_IFMT == unix.S_IFREG && st.Size == 0:
 		entry.Kind = Placeholder
 	}
@@ -76,13 +76,11 @@ func (s *session) Bind(name string, ns Namespace) error {
 		return pathError("create", path, err)
 	}
 	defer closeFD(fd)
-	err = pathError("mount", path, unix.Mount(fdPath(ns.(*namespace).fd), fdPath(fd), "", unix.MS_BIND, ""))
+	err = pathError("mount", path, unix.Mount(fdPath(ns.(*namespace).FD()), fdPath(fd), "", unix.MS_BIND, ""))
 	if err != nil {
-		if undo := s.Unbind(name, nil); undo != nil {
-			return multierror.Append(err, undo)
-		}
+		return errs.Join(err, s.Unbind(name, nil))
 	}
-	return err
+	return nil
 }
 
 func (s *session) Unbind(name string, ns Namespace) error {

@@ -1,138 +1,135 @@
 package nsys
 
 import (
-	"encoding/binary"
+	"context"
 	"errors"
-	"os"
-	"syscall"
+	"fmt"
+	"time"
 
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
 
-// This file is the little of rtnetlink(7) that links need. The netlink libraries
-// import package net, which every user's binary would then carry.
+// LoopbackIndex is the index of loopback in every namespace.
+const LoopbackIndex = 1
 
-var (
-	errMalformed = errors.New("malformed netlink message")
-	errDumpTorn  = errors.New("links changed while they were listed")
-	native       = binary.NativeEndian
-)
-
-// linkMessage returns a struct ifinfomsg that selects a link and sets flags on it.
-func linkMessage(index int32, flags uint32) []byte {
-	msg := make([]byte, 4, unix.SizeofIfInfomsg) // any family and type
-	msg = native.AppendUint32(msg, uint32(index))
-	msg = native.AppendUint32(msg, flags)
-	return native.AppendUint32(msg, flags) // which flags to change
-}
-
-func padding(n int) int { return -n & (unix.NLA_ALIGNTO - 1) }
-
-func appendAttr(msg []byte, kind uint16, value []byte) []byte {
-	msg = native.AppendUint16(msg, uint16(unix.SizeofNlAttr+len(value)))
-	msg = native.AppendUint16(msg, kind)
-	msg = append(msg, value...)
-	return append(msg, make([]byte, padding(len(value)))...)
-}
-
-// findAttr returns the value of the attribute that path leads to, through nested
-// ones, or nil.
-func findAttr(attrs []byte, path ...uint16) ([]byte, error) {
-	if len(path) == 0 {
-		return attrs, nil
-	}
-	for len(attrs) >= unix.SizeofNlAttr {
-		n := int(native.Uint16(attrs))
-		if n < unix.SizeofNlAttr || n > len(attrs) {
-			return nil, errMalformed
-		}
-		if native.Uint16(attrs[2:])&^(unix.NLA_F_NESTED|unix.NLA_F_NET_BYTEORDER) == path[0] {
-			return findAttr(attrs[unix.SizeofNlAttr:n], path[1:]...)
-		}
-		attrs = attrs[min(n+padding(n), len(attrs)):]
-	}
-	return nil, nil
-}
-
-// request sends msg to the calling thread's namespace. With NLM_F_DUMP it returns
-// the messages of the dump; with NLM_F_ACK, only the kernel's error.
-func request(op, flags uint16, msg []byte) ([][]byte, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+// Netlink opens a connection to the calling thread's namespace.
+func Netlink() (*netlink.Handle, error) {
+	conn, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
-		return nil, os.NewSyscallError("socket", err)
+		return nil, fmt.Errorf("open netlink: %w", err)
 	}
-	defer closeFD(fd)
-	if err := unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 60}); err != nil {
-		return nil, os.NewSyscallError("setsockopt", err)
-	}
-	packet := native.AppendUint32(nil, uint32(unix.SizeofNlMsghdr+len(msg)))
-	packet = native.AppendUint16(packet, op)
-	packet = native.AppendUint16(packet, unix.NLM_F_REQUEST|flags)
-	packet = native.AppendUint64(packet, 0) // no sequence number: the socket has one request
-	if _, err := unix.Write(fd, append(packet, msg...)); err != nil {
-		return nil, os.NewSyscallError("write", err)
-	}
-	var answer answer
-	for !answer.complete {
-		packet, err := receive(fd)
-		if err != nil {
-			return nil, err
-		}
-		if err := answer.add(packet); err != nil {
-			return nil, err
-		}
-	}
-	return answer.messages, nil
+	_ = conn.SetSocketTimeout(time.Minute) // fails only below a microsecond
+	return conn, nil
 }
 
-// receive returns the next packet from the kernel. A task that is root in the
-// namespace can send packets too.
-func receive(fd int) ([]byte, error) {
-	packet := make([]byte, 32<<10) // the kernel fills as much room as it is shown, up to this
-	for {
-		n, _, err := syscall.Recvfrom(fd, packet, unix.MSG_PEEK|unix.MSG_TRUNC)
-		var from syscall.Sockaddr
-		if err == nil {
-			if n > len(packet) {
-				packet = make([]byte, n)
-			}
-			n, from, err = syscall.Recvfrom(fd, packet, 0)
-		}
-		switch sender, _ := from.(*syscall.SockaddrNetlink); {
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			return nil, os.NewSyscallError("recvfrom", err)
-		case sender == nil || sender.Pid != 0:
-		default:
-			return packet[:n], nil
-		}
-	}
+// Netlink opens a connection to the namespace, which any goroutine may use.
+func (h *Handle) Netlink() (*netlink.Handle, error) { return netlinkAt(h.fd) }
+
+// netlinkAt is in place of netlink.NewHandleAt, which enters on the caller's thread,
+// perhaps the main one, and leaves the thread there if it cannot go back.
+func netlinkAt(ns netns.NsHandle) (conn *netlink.Handle, err error) {
+	err = inside(ns, func() (err error) {
+		conn, err = Netlink()
+		return err
+	})
+	return conn, err
 }
 
-// An answer gathers the packets that one request brings.
-type answer struct {
-	messages [][]byte
-	complete bool
-}
-
-func (a *answer) add(packet []byte) error {
-	messages, err := syscall.ParseNetlinkMessage(packet)
-	if err != nil {
-		return errMalformed
-	}
-	for _, m := range messages {
-		switch {
-		case m.Header.Flags&unix.NLM_F_DUMP_INTR != 0:
-			return errDumpTorn
-		case m.Header.Type != unix.NLMSG_DONE && m.Header.Type != unix.NLMSG_ERROR:
-			a.messages = append(a.messages, m.Data)
-		case len(m.Data) < 4:
-			return errMalformed
-		case native.Uint32(m.Data) != 0:
-			return unix.Errno(-native.Uint32(m.Data))
-		default:
-			a.complete = true
-		}
+// LoopbackUp brings up loopback in the calling thread's namespace.
+func LoopbackUp() error {
+	if err := netlink.LinkSetUp(linkAt(LoopbackIndex)); err != nil {
+		return fmt.Errorf("set loopback up: %w", err)
 	}
 	return nil
+}
+
+func linkAt(index int) netlink.Link {
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
+}
+
+// Dump calls list until its result was not interrupted by a change.
+func Dump[T any](ctx context.Context, list func() ([]T, error)) ([]T, error) {
+	for ctx.Err() == nil {
+		if all, err := list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return all, err
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// IsNoLink reports whether err says that a link does not exist.
+func IsNoLink(err error) bool {
+	_, notFound := errors.AsType[netlink.LinkNotFoundError](err)
+	return notFound || errors.Is(err, unix.ENODEV)
+}
+
+// listLinksOneByOne is for a namespace whose links cannot be listed together. Some
+// 490 alternative names make a link's description larger than the 64 KiB that
+// package netlink reads, and it fails with EINVAL. Of such a link, this returns the
+// index alone.
+func listLinksOneByOne(ctx context.Context, ns netns.NsHandle, conn *netlink.Handle) ([]netlink.Link, error) {
+	// The dump of statistics has a short message for each link. Both the request and
+	// the answers begin with a struct if_stats_msg.
+	const indexAt, filterAt, size = 4, 8, 12
+	header := make([]byte, size)
+	nl.NativeEndian().PutUint32(header[filterAt:], 1<<(unix.IFLA_STATS_LINK_64-1))
+	var messages [][]byte
+	err := inside(ns, func() (err error) {
+		messages, err = Dump(ctx, func() ([][]byte, error) {
+			request := nl.NewNetlinkRequest(unix.RTM_GETSTATS, unix.NLM_F_DUMP)
+			request.AddRawData(header)
+			return request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWSTATS)
+		})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	var links []netlink.Link
+	for _, message := range messages {
+		index := int(nl.NativeEndian().Uint32(message[indexAt:]))
+		switch link, err := conn.LinkByIndex(index); {
+		case err == nil:
+			links = append(links, link)
+		case errors.Is(err, unix.EINVAL):
+			links = append(links, linkAt(index))
+		case !IsNoLink(err):
+			return nil, err
+		}
+	}
+	return links, nil
+}
+
+// listLinks returns the links of ns, and a connection to it for the caller to close.
+func listLinks(ctx context.Context, ns netns.NsHandle) (*netlink.Handle, []netlink.Link, error) {
+	conn, err := netlinkAt(ns)
+	if err != nil {
+		return nil, nil, err
+	}
+	links, err := Dump(ctx, conn.LinkList)
+	if errors.Is(err, unix.EINVAL) {
+		conn.Close() // it still holds the rest of the dump
+		if conn, err = netlinkAt(ns); err != nil {
+			return nil, nil, err
+		}
+		links, err = listLinksOneByOne(ctx, ns, conn)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, nil, fmt.Errorf("list links: %w", err)
+	}
+	return conn, links, nil
+}
+
+// Links returns the namespace's links. One whose description is too large to read
+// has only its index.
+func (h *Handle) Links(ctx context.Context) ([]netlink.Link, error) {
+	conn, links, err := listLinks(ctx, h.fd)
+	if err == nil {
+		conn.Close()
+	}
+	return links, err
 }

@@ -23,6 +23,7 @@ type Config struct {
 	Dir       string
 	RecordDir string
 	Adopt     func(name string) bool
+	TearDown  []func(ctx context.Context, path string) error
 	// Begin starts one operation on the goroutine that asked for it.
 	Begin func(dir, recordDir string) (Session, error)
 }
@@ -40,7 +41,7 @@ type Session interface {
 	Peek(name string) ([]byte, error)
 	// Lock takes a name's lock or fails with ErrBusy. Without create, it fails
 	// with fs.ErrNotExist if the name has no record file.
-	Lock(name string, create bool) (Slot, error)
+	Lock(name string, create bool) (RecordFile, error)
 	// Look says what is at a name, following no symbolic link.
 	Look(name string) (Entry, error)
 	// Prepare makes the directory fit for Bind, or fails with ErrBusy.
@@ -55,8 +56,8 @@ type Session interface {
 	Close()
 }
 
-// A Slot is the locked record file of one name.
-type Slot interface {
+// A RecordFile is the locked record file of one name.
+type RecordFile interface {
 	Read() ([]byte, error)
 	// Write replaces the record in one step. Nil erases it.
 	Write(data []byte) error
@@ -92,8 +93,8 @@ type ID struct {
 // A Namespace is an open network namespace.
 type Namespace interface {
 	ID() (ID, error)
-	// Vital reports whether it is the caller's own or the host's.
-	Vital() (bool, error)
+	// IsHost reports whether it is the caller's own or the host's.
+	IsHost() (bool, error)
 	// Occupied reports whether any thread is inside.
 	Occupied() (bool, error)
 	// Aliased reports whether it is mounted on more than one file.

@@ -2,6 +2,7 @@ package nsys
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strconv"
 	"testing"
@@ -46,15 +47,13 @@ func addVeth(t *testing.T, ns *namespace, name string, index int) {
 }
 
 func linksOf(t *testing.T, ns *namespace, kind string) (names []string) {
-	must.NoError(t, inside(ns.fd, func() error {
-		links, err := listLinks(t.Context())
-		for _, l := range links {
-			if l.kind == kind {
-				names = append(names, l.name)
-			}
+	links, err := ns.Links(t.Context())
+	must.NoError(t, err)
+	for _, link := range links {
+		if link.Type() == kind {
+			names = append(names, link.Attrs().Name)
 		}
-		return err
-	}))
+	}
 	return names
 }
 
@@ -69,15 +68,104 @@ func TestPhysicalLinksAreHandedBack(t *testing.T) {
 	for _, name := range []string{"clash", "twice", "dev60"} {
 		addBridge(t, home, name, 0)
 	}
-	must.NoError(t, inside(ns.fd, func() error {
-		return freeLinks(t.Context(), home.fd, func(l link) bool { return l.kind == "veth" })
-	}))
+	must.NoError(t, freeLinks(t.Context(), ns.fd, home.fd, isVeth))
 	must.SliceEmpty(t, linksOf(t, ns, "veth"))
 	must.SliceEmpty(t, linksOf(t, ns, "bridge"))
 	must.Len(t, 3, linksOf(t, home, "bridge"))
 	back := linksOf(t, home, "veth")
 	must.Len(t, 6, back)
 	must.SliceContainsSubset(t, back, []string{"free", "dev50"})
+}
+
+func isVeth(link netlink.Link) bool { return link.Type() == "veth" }
+
+func TestHandedBackLinkLosesAlternativeNamesThatAreTaken(t *testing.T) {
+	s := begin(t)
+	home, ns := newNamespace(t, s), newNamespace(t, s)
+	addBridge(t, home, "taken", 7)
+	addVeth(t, ns, "card", 40)
+	must.NoError(t, inside(home.fd, func() error { return netlink.LinkAddAltName(linkAt(7), "taken-as-an-alternative") }))
+	for _, name := range []string{"taken", "taken-as-an-alternative", "free"} {
+		must.NoError(t, inside(ns.fd, func() error { return netlink.LinkAddAltName(linkAt(40), name) }))
+	}
+	must.NoError(t, freeLinks(t.Context(), ns.fd, home.fd, isVeth))
+	conn, err := home.Netlink()
+	must.NoError(t, err)
+	defer conn.Close()
+	card, err := conn.LinkByName("card")
+	must.NoError(t, err)
+	must.Eq(t, []string{"free"}, card.Attrs().AltNames)
+}
+
+func TestLinkTooLargeToReadIsFreed(t *testing.T) {
+	if testenv.InGuest() {
+		t.Skip("the limit is package netlink's, and so many names take long here")
+	}
+	s := begin(t)
+	home, ns := newNamespace(t, s), newNamespace(t, s)
+	addBridge(t, ns, "large", 7)
+	addVeth(t, ns, "card", 40)
+	must.NoError(t, inside(ns.fd, func() (err error) {
+		for i := 0; i < 496 && err == nil; i++ {
+			err = netlink.LinkAddAltName(linkAt(7), fmt.Sprintf("%0127d", i))
+		}
+		return err
+	}))
+	must.SliceContains(t, linksOf(t, ns, "device"), "")
+	must.NoError(t, freeLinks(t.Context(), ns.fd, home.fd, isVeth))
+	must.SliceNotContains(t, linksOf(t, ns, "device"), "")
+	must.SliceContains(t, linksOf(t, home, "veth"), "card")
+}
+
+func TestInterruptedDumpIsRepeated(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	calls := 0
+	all, err := Dump(ctx, func() ([]int, error) {
+		if calls++; calls < 3 {
+			return []int{1}, netlink.ErrDumpInterrupted
+		}
+		return []int{1, 2}, nil
+	})
+	must.NoError(t, err)
+	must.Eq(t, []int{1, 2}, all)
+	_, err = Dump(ctx, func() ([]int, error) { cancel(); return nil, netlink.ErrDumpInterrupted })
+	must.ErrorIs(t, err, context.Canceled)
+}
+
+// Sixty links take several packets, and the kernel flags a dump during which they change.
+func TestLinksAreAllListedWhileOthersChange(t *testing.T) {
+	ns := newNamespace(t, begin(t))
+	for i := range 30 {
+		addVeth(t, ns, "v"+strconv.Itoa(i), 0)
+	}
+	conn, err := ns.Netlink()
+	must.NoError(t, err)
+	defer conn.Close()
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < 20 && err == nil; i++ {
+			err = conn.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "b" + strconv.Itoa(i)}})
+		}
+		done <- err
+	}()
+	for changing := true; changing; changing = len(done) == 0 {
+		must.Len(t, 60, linksOf(t, ns, "veth"))
+	}
+	must.NoError(t, <-done)
+}
+
+func TestVisitRestoresItsThread(t *testing.T) {
+	ns := newNamespace(t, begin(t))
+	var thread string
+	must.NoError(t, inside(ns.fd, func() error { thread = "/proc/self/task/" + strconv.Itoa(unix.Gettid()); return nil }))
+	for _, read := range []func(int, string) (string, error){threadName, namespaceOf} {
+		want, err := read(unix.AT_FDCWD, "/proc/self")
+		must.NoError(t, err)
+		got, err := read(unix.AT_FDCWD, thread)
+		must.NoError(t, err)
+		must.Eq(t, want, got)
+	}
 }
 
 func TestFreeLinksStopsWithItsContext(t *testing.T) {
@@ -92,7 +180,7 @@ func TestFreeLinksStopsWithItsContext(t *testing.T) {
 func TestInitialNamespaceIsRecognisedFromInside(t *testing.T) {
 	testenv.Guest(t)
 	s := begin(t)
-	host := &namespace{session: s, fd: s.home}
+	host := &Handle{fd: s.home}
 	must.NoError(t, host.ensureProbed())
 	must.True(t, host.initial)
 	must.False(t, newNamespace(t, s).initial)
@@ -116,13 +204,13 @@ func TestIdentityWithoutACookie(t *testing.T) {
 
 func TestRecordShrinksCleanly(t *testing.T) {
 	s := &session{recordDir: t.TempDir() + "/records"}
-	slot, err := s.Lock("a", true)
+	file, err := s.Lock("a", true)
 	must.NoError(t, err)
 	_, err = s.Lock("a", true)
 	must.ErrorIs(t, err, ErrBusy)
-	must.NoError(t, slot.Write([]byte("a long record")))
-	must.NoError(t, slot.Write([]byte("short")))
-	slot.Unlock()
+	must.NoError(t, file.Write([]byte("a long record")))
+	must.NoError(t, file.Write([]byte("short")))
+	file.Unlock()
 	data, err := s.Peek("a")
 	must.NoError(t, err)
 	must.Eq(t, "short", string(data))
@@ -145,12 +233,12 @@ func TestScanFindsTheChildOfAnEndedProcess(t *testing.T) {
 	must.Eq(t, 2, listings)
 }
 
-func TestProbeIsNoOccupant(t *testing.T) {
+func TestVisitorIsNoOccupant(t *testing.T) {
 	ns := newNamespace(t, begin(t))
 	var occupied bool
 	look := func() (err error) { occupied, err = ns.Occupied(); return err }
-	must.NoError(t, inside(ns.fd, look))
+	must.NoError(t, Do(fdPath(ns.FD()), func() { must.NoError(t, look()) }))
 	must.True(t, occupied)
-	must.NoError(t, visit(ns.enterAsProbe, look))
+	must.NoError(t, inside(ns.fd, look))
 	must.False(t, occupied)
 }

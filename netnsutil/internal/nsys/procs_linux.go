@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,22 +17,28 @@ import (
 
 // Procs lists the processes that have a thread in the namespace at path.
 func Procs(path string) ([]int, error) {
-	fd, err := openNS(path)
+	h, err := OpenHandle(path)
 	if err != nil {
 		return nil, err
 	}
-	defer closeFD(fd)
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil {
-		return nil, err
-	}
+	defer h.Close()
 	all, err := scan(listProc)
-	pids := all[nsLink(st.Ino)]
+	pids := all[nsLink(h.stat.Ino)]
 	slices.Sort(pids)
 	return pids, err
 }
 
-func listProc() ([]string, error) { return readNames("/proc") }
+func listProc() ([]string, error) { return readNamesAt(unix.AT_FDCWD, "/proc") }
+
+func readNamesAt(at int, path string) ([]string, error) {
+	fd, err := unix.Openat(at, path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, pathError("open", path, err)
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	return dir.Readdirnames(0)
+}
 
 // maxListings bounds a scan on a host where processes never stop ending.
 const maxListings = 16
@@ -67,47 +74,73 @@ func scan(list func() ([]string, error)) (map[string][]int, error) {
 }
 
 // namespacesOf lists the distinct namespaces of a process's live threads. It
-// leaves out those that a Store is merely identifying.
+// leaves out threads that are inside only for a visit.
 func namespacesOf(at int, taskDir string) ([]string, error) {
 	tids, err := readNamesAt(at, taskDir)
 	if err != nil {
 		return nil, unlessHidden(err)
 	}
 	var links []string
-	var buf [32]byte
 	for _, tid := range tids {
-		path := taskDir + "/" + tid + "/ns/net"
-		n, err := unix.Readlinkat(at, path, buf[:])
-		if unlessHidden(err) != nil {
-			return nil, pathError("readlink", path, err)
+		threadDir := taskDir + "/" + tid
+		link, err := namespaceOf(at, threadDir)
+		if err != nil {
+			return nil, err
 		}
-		if err != nil || slices.Contains(links, string(buf[:n])) {
+		if link == "" || slices.Contains(links, link) {
 			continue
 		}
 		// The first thread always counts, so no process can hide behind the name.
-		if len(links) == 0 || !isProbe(at, taskDir+"/"+tid) {
-			links = append(links, string(buf[:n]))
+		if len(links) > 0 {
+			if visiting, err := isVisiting(at, threadDir, link); err != nil {
+				return nil, err
+			} else if visiting {
+				continue
+			}
 		}
+		links = append(links, link)
 	}
 	return links, nil
 }
 
-// probeName is the name of a thread that is in a namespace only to identify it.
-const probeName = "netnsutil-probe"
+// namespaceOf returns "" for a thread that has ended or may not be inspected.
+func namespaceOf(at int, threadDir string) (string, error) {
+	var buf [32]byte
+	n, err := unix.Readlinkat(at, threadDir+"/ns/net", buf[:])
+	if err != nil {
+		return "", pathError("readlink", threadDir+"/ns/net", unlessHidden(err))
+	}
+	return string(buf[:n]), nil
+}
 
-// isProbe is also true of a thread that has ended.
-func isProbe(at int, threadDir string) bool {
+// isVisiting reports whether a thread that was seen in the namespace link is there
+// for a visit, or has left. Its name and its namespace cannot be read together, and
+// it may leave and come back between the two, so only several rounds that agree
+// make it an occupant.
+func isVisiting(at int, threadDir, link string) (bool, error) {
+	for range 8 {
+		name, err := threadName(at, threadDir)
+		if isAny(err, unix.ENOENT, unix.ESRCH) || name == visitorName {
+			return true, nil
+		} else if unlessHidden(err) != nil {
+			return false, pathError("read", threadDir+"/comm", err)
+		}
+		if now, err := namespaceOf(at, threadDir); err != nil || now != link {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+func threadName(at int, threadDir string) (string, error) {
 	fd, err := unix.Openat(at, threadDir+"/comm", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return isAny(err, unix.ENOENT, unix.ESRCH)
+		return "", err
 	}
 	defer closeFD(fd)
 	var buf [32]byte
 	n, err := unix.Read(fd, buf[:])
-	if err != nil {
-		return isAny(err, unix.ESRCH)
-	}
-	return string(buf[:n]) == probeName+"\n"
+	return strings.TrimSuffix(string(buf[:max(n, 0)]), "\n"), err
 }
 
 // unlessHidden drops the errors of a process that has ended or may not be inspected.
@@ -118,16 +151,16 @@ func unlessHidden(err error) error {
 	return err
 }
 
-// A census lets concurrent callers share scans of /proc, yet answers each from
+// A scanner lets concurrent callers share scans of /proc, yet answers each from
 // a scan that began after it asked.
-type census struct {
+type scanner struct {
 	scanning sync.Mutex
 
 	mu   sync.Mutex
 	next func() (map[string][]int, error) // the scan that has yet to begin
 }
 
-func (c *census) inside(inode uint64) ([]int, error) {
+func (c *scanner) inside(inode uint64) ([]int, error) {
 	c.mu.Lock()
 	if c.next == nil {
 		c.next = sync.OnceValues(c.take)
@@ -139,7 +172,7 @@ func (c *census) inside(inode uint64) ([]int, error) {
 }
 
 // take gathers callers for as long as the previous scan runs.
-func (c *census) take() (map[string][]int, error) {
+func (c *scanner) take() (map[string][]int, error) {
 	c.scanning.Lock()
 	defer c.scanning.Unlock()
 	c.mu.Lock()
@@ -149,12 +182,12 @@ func (c *census) take() (map[string][]int, error) {
 }
 
 func (n *namespace) Occupied() (bool, error) {
-	pids, err := n.session.census.inside(n.stat.Ino)
+	pids, err := n.session.scanner.inside(n.stat.Ino)
 	return len(pids) > 0, err
 }
 
 func (n *namespace) Killable() error {
-	pids, err := n.session.census.inside(n.stat.Ino)
+	pids, err := n.session.scanner.inside(n.stat.Ino)
 	if err != nil {
 		return err
 	}
@@ -165,7 +198,7 @@ func (n *namespace) Kill(ctx context.Context) error {
 	// A scan can still miss a process that forks and exits without end, so only
 	// two empty scans in a row count.
 	for round, empty := uint64(0), 0; empty < 2; round++ {
-		pids, err := n.session.census.inside(n.stat.Ino)
+		pids, err := n.session.scanner.inside(n.stat.Ino)
 		if err != nil {
 			return err
 		}

@@ -10,56 +10,67 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // maxRecord is one page, the most that a write changes all at once.
 const maxRecord = 4096
 
-// A slot's file is both the record and the name's lock, which the kernel
+// A recordFile's file is both the record and the name's lock, which the kernel
 // releases when its holder dies.
-type slot struct {
+type recordFile struct {
 	fd   int
 	path string
 }
 
-func (s *session) openRecord(name string, create bool) (*slot, error) {
-	flags := unix.O_RDWR | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
+func (s *session) openRecord(name string, flags int) (*recordFile, error) {
 	const dirFlags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	dir, err := unix.Open(s.recordDir, dirFlags, 0)
-	if create {
-		flags |= unix.O_CREAT
-		if errors.Is(err, unix.ENOENT) {
-			if err := os.MkdirAll(filepath.Dir(s.recordDir), 0o755); err != nil {
-				return nil, err
-			}
-			if err := os.MkdirAll(s.recordDir, 0o700); err != nil {
-				return nil, err
-			}
-			dir, err = unix.Open(s.recordDir, dirFlags, 0)
+	if errors.Is(err, unix.ENOENT) && flags&unix.O_CREAT != 0 {
+		if err := MakeRecordDir(s.recordDir); err != nil {
+			return nil, err
 		}
+		dir, err = unix.Open(s.recordDir, dirFlags, 0)
 	}
 	if err != nil {
 		return nil, pathError("open", s.recordDir, err)
 	}
 	defer closeFD(dir)
-	// Whoever can write a record can have a namespace deleted.
-	var st unix.Stat_t
-	if err := unix.Fstat(dir, &st); err != nil {
-		return nil, pathError("stat", s.recordDir, err)
-	}
-	if st.Uid != 0 && st.Uid != uint32(unix.Geteuid()) || st.Mode&unix.S_IWOTH != 0 {
-		return nil, fmt.Errorf("record directory %s can be written by another user", s.recordDir)
+	if err := CheckRecordDir(dir, s.recordDir); err != nil {
+		return nil, err
 	}
 	path := filepath.Join(s.recordDir, name)
-	fd, err := unix.Openat(dir, name, flags, 0o600)
+	fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return nil, pathError("open", path, err)
 	}
-	return &slot{fd: fd, path: path}, nil
+	return &recordFile{fd: fd, path: path}, nil
+}
+
+// MakeRecordDir makes a private directory, and any missing parents as usual ones.
+func MakeRecordDir(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.MkdirAll(path, 0o700)
+}
+
+// CheckRecordDir refuses a directory that another user can write. Whoever can write
+// a record can have a namespace deleted, or a CNI plugin run.
+func CheckRecordDir(fd int, path string) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return pathError("stat", path, err)
+	}
+	if st.Uid != 0 && st.Uid != uint32(unix.Geteuid()) || st.Mode&(unix.S_IWGRP|unix.S_IWOTH) != 0 {
+		return fmt.Errorf("record directory %s can be written by another user (owner %d, mode %04o)", path, st.Uid, st.Mode&0o7777)
+	}
+	return nil
 }
 
 func (s *session) Peek(name string) ([]byte, error) {
-	file, err := s.openRecord(name, false)
+	file, err := s.openRecord(name, unix.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -69,9 +80,13 @@ func (s *session) Peek(name string) ([]byte, error) {
 	return file.Read()
 }
 
-func (s *session) Lock(name string, create bool) (Slot, error) {
+func (s *session) Lock(name string, create bool) (RecordFile, error) {
+	flags := unix.O_RDWR
+	if create {
+		flags |= unix.O_CREAT
+	}
 	for {
-		file, err := s.openRecord(name, create)
+		file, err := s.openRecord(name, flags)
 		if err != nil {
 			return nil, err
 		}
@@ -90,11 +105,11 @@ func (s *session) Lock(name string, create bool) (Slot, error) {
 	}
 }
 
-func (s *slot) Read() ([]byte, error) {
+func (f *recordFile) Read() ([]byte, error) {
 	var buf [maxRecord]byte
-	n, err := unix.Pread(s.fd, buf[:], 0)
+	n, err := unix.Pread(f.fd, buf[:], 0)
 	if n <= 0 {
-		return nil, pathError("read", s.path, err)
+		return nil, pathError("read", f.path, err)
 	}
 	return bytes.Clone(buf[:n]), nil
 }
@@ -102,43 +117,42 @@ func (s *slot) Read() ([]byte, error) {
 // Write cannot rename a new file into place, which would lose the lock. It
 // covers all of the old record with one write, padded with spaces, so that the
 // file is valid wherever the process dies.
-func (s *slot) Write(data []byte) error {
+func (f *recordFile) Write(data []byte) error {
 	if len(data) > 0 {
-		old, err := s.Read()
+		old, err := f.Read()
 		if err != nil {
 			return err
 		}
 		padded := bytes.Repeat([]byte{' '}, max(len(old), len(data)))
 		copy(padded, data)
-		n, err := unix.Pwrite(s.fd, padded, 0)
+		n, err := unix.Pwrite(f.fd, padded, 0)
 		if err == nil && n < len(padded) {
 			err = io.ErrShortWrite
 		}
 		if err != nil {
-			return pathError("write", s.path, err)
+			return pathError("write", f.path, err)
 		}
 	}
-	return pathError("truncate", s.path, unix.Ftruncate(s.fd, int64(len(data))))
+	return pathError("truncate", f.path, unix.Ftruncate(f.fd, int64(len(data))))
 }
 
-func (s *slot) Unlock() {
+func (f *recordFile) Unlock() {
 	var st unix.Stat_t
-	if unix.Fstat(s.fd, &st) == nil && st.Size == 0 {
-		_ = unix.Unlink(s.path) // an empty file means nothing, and the next pass retries
+	if unix.Fstat(f.fd, &st) == nil && st.Size == 0 {
+		_ = unix.Unlink(f.path) // an empty file means nothing, and the next pass retries
 	}
-	unlock(s.fd)
+	unlock(f.fd)
 }
 
 func tryLock(fd int, path string) error {
-	err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
+	locked, err := sys.TryLock(fd)
+	if err == nil && !locked {
 		err = ErrBusy
 	}
 	return pathError("lock", path, err)
 }
 
-// unlock does not leave it to close: a child between fork and exec shares fd.
 func unlock(fd int) {
-	_ = unix.Flock(fd, unix.LOCK_UN)
+	sys.Unlock(fd)
 	closeFD(fd)
 }

@@ -5,17 +5,19 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
 
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 type session struct {
 	dir, recordDir string
 	boot           string
-	home           int // the calling thread's namespace
-	census         census
+	home           netns.NsHandle // the calling thread's namespace
+	scanner        scanner
 }
 
 // Begin starts an operation on the real kernel.
@@ -23,7 +25,7 @@ func Begin(dir, recordDir string) (Session, error) {
 	if err := CheckPrivilege(); err != nil {
 		return nil, err
 	}
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	boot, err := sys.BootID()
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +33,7 @@ func Begin(dir, recordDir string) (Session, error) {
 	if err != nil {
 		return nil, pathError("open", threadNS, err)
 	}
-	return &session{dir: dir, recordDir: recordDir, boot: strings.TrimSpace(string(boot)), home: home}, nil
+	return &session{dir: dir, recordDir: recordDir, boot: boot, home: home}, nil
 }
 
 // CheckPrivilege refuses early, before a directory has been made in vain.
@@ -47,7 +49,7 @@ func CheckPrivilege() error {
 	return nil
 }
 
-func (s *session) Close() { closeFD(s.home) }
+func (s *session) Close() { s.home.Close() }
 
 func (s *session) Boot() string { return s.boot }
 
@@ -60,61 +62,43 @@ func (s *session) Uptime() time.Duration {
 func (s *session) Names() ([]string, error) {
 	var all []string
 	for _, dir := range []string{s.dir, s.recordDir} {
-		names, err := readNames(dir)
+		entries, err := os.ReadDir(dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		all = append(all, names...)
+		for _, entry := range entries {
+			all = append(all, entry.Name())
+		}
 	}
 	return all, nil
 }
 
-func readNames(dir string) ([]string, error) {
-	return readNamesAt(unix.AT_FDCWD, dir)
-}
-
-func readNamesAt(at int, dir string) ([]string, error) {
-	fd, err := unix.Openat(at, dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, pathError("open", dir, err)
-	}
-	defer closeFD(fd)
-	var names []string
-	var buf [8192]byte
-	for {
-		n, err := unix.ReadDirent(fd, buf[:])
-		if n <= 0 {
-			return names, pathError("read", dir, err)
-		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
-	}
-}
-
 func (s *session) New() (Namespace, error) {
-	ns := &namespace{session: s, fd: -1}
-	err := visit(func() error {
-		err := unix.Unshare(unix.CLONE_NEWNET)
-		if errors.Is(err, unix.ENOSPC) {
-			return fmt.Errorf("unshare: the limit user.max_net_namespaces is reached: %w", err)
-		}
-		return os.NewSyscallError("unshare", err)
-	}, func() (err error) {
-		if ns.fd, err = openNS(threadNS); err != nil {
+	var h *Handle
+	err := visit(unshare, func() (err error) {
+		if h, err = OpenHandle(threadNS); err != nil {
 			return pathError("open", threadNS, err)
 		}
-		if err := unix.Fstat(ns.fd, &ns.stat); err != nil {
-			return pathError("stat", threadNS, err)
+		if err = h.probe(); err == nil {
+			err = LoopbackUp()
 		}
-		if err := ns.probe(); err != nil {
-			return err
+		if err != nil {
+			h.Close()
 		}
-		return LoopbackUp()
+		return err
 	})
 	if err != nil {
-		if ns.fd >= 0 {
-			ns.Close()
-		}
 		return nil, err
 	}
-	return ns, nil
+	return &namespace{h, s}, nil
+}
+
+// unshare moves the thread to a new namespace. netns.New would then look for it
+// under getpid's number, which is another process if /proc is of another PID namespace.
+func unshare() error {
+	err := unix.Unshare(unix.CLONE_NEWNET)
+	if errors.Is(err, unix.ENOSPC) {
+		return fmt.Errorf("unshare: the limit user.max_net_namespaces is reached: %w", err)
+	}
+	return os.NewSyscallError("unshare", err)
 }
