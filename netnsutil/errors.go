@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
@@ -25,9 +26,9 @@ func opError(op, object string, err error) error {
 
 // withHint says how to get permission. It is not for the errors of callbacks.
 func withHint(err error) error {
-	if !errors.Is(err, fs.ErrPermission) {
-		return err
+	if errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("%w (run as root, or in a user and mount namespace with a writable directory;"+
+			" CAP_SYS_ADMIN and CAP_NET_ADMIN are needed)", err)
 	}
-	return fmt.Errorf("%w (run as root, or in a user and mount namespace with a writable directory;"+
-		" CAP_SYS_ADMIN and CAP_NET_ADMIN are needed)", err)
+	return sys.NameUnitSetting(err, sys.CapSysAdmin|sys.CapNetAdmin)
 }

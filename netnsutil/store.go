@@ -167,7 +167,9 @@ func (s *Store) Ensure(ctx context.Context, name string) (path string, created b
 // Delete gives up when ctx ends, or after a minute. Calling it again or
 // [Store.Reconcile] finishes the job.
 func (s *Store) Delete(ctx context.Context, name string) error {
+	locked := false
 	err := s.withName(ctx, name, func(n *nameState, ctx context.Context) error {
+		locked = true
 		switch {
 		case n.owned():
 			return n.remove(ctx)
@@ -184,6 +186,9 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 		}
 		return n.removeRemains(ctx)
 	})
+	if !locked && s.nothingToDelete(ctx, name, err) {
+		return nil
+	}
 	return opError("delete", name, withHint(err))
 }
 
