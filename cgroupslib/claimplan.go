@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
@@ -27,7 +28,9 @@ func planClaim(place cgfs.Node, name string, named bool) (claimPlan, error) {
 		if h.Has(name) {
 			mine = name
 		}
-		if err := h.CanWrite(mine); cgfs.Denied(err) {
+		if err := h.CanWrite(mine); errors.Is(err, syscall.EROFS) {
+			return fmt.Errorf("%w (%w): turn off ProtectControlGroups= in a systemd service, or give a container writable cgroups", ErrNotDelegated, err)
+		} else if cgfs.Denied(err) {
 			if h.V2() {
 				return fmt.Errorf("%w (%w): run as root, or %s", ErrNotDelegated, err, howToDelegate)
 			}
