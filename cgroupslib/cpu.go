@@ -63,13 +63,43 @@ func writeCPU(c *change, h *cgfs.Handle, l Limits) error {
 			return err
 		}
 	}
-	switch {
-	case l.CPUWeight == CPUWeight{}:
+	if l.CPUWeight == (CPUWeight{}) {
 		return nil
-	case h.V2():
-		return c.put(h, "cpu.weight", itoa(l.CPUWeight.weight))
 	}
-	return c.put(h, "cpu.shares", itoa(l.CPUWeight.shares))
+	weight := l.CPUWeight.shares
+	if h.V2() {
+		weight = l.CPUWeight.weight
+	}
+	err := c.put(h, weightFile(h), itoa(weight))
+	if errors.Is(err, syscall.EINVAL) {
+		if idle := checkNotIdle(h, l); idle != nil {
+			return fmt.Errorf("CPUWeight: %w", idle)
+		}
+	}
+	return err
+}
+
+func weightFile(h *cgfs.Handle) string {
+	if h.V2() {
+		return "cpu.weight"
+	}
+	return "cpu.shares"
+}
+
+const idleFile = "cpu.idle"
+
+// checkNotIdle refuses a weight for a group that is idle once l.Files is written.
+// A nil h stands for a new group.
+func checkNotIdle(h *cgfs.Handle, l Limits) error {
+	r := reader{h: h}
+	idle, ok := l.Files[idleFile]
+	if !ok && h != nil {
+		idle = r.text(idleFile)
+	}
+	if strings.TrimSpace(idle) == "1" {
+		return cgfs.Unavailablef("a group has no weight while its %s is 1", idleFile)
+	}
+	return r.err
 }
 
 // writeBandwidth keeps the burst within the quota after every write.

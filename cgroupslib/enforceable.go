@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"syscall"
 
@@ -30,37 +31,49 @@ func (s Skipped) String() string { return fmt.Sprintf("%s: %v", s.Field, s.Err) 
 // value is still an error. A nil Group can enforce nothing, so a driver that
 // could not claim a parent needs no other code.
 //
-// Of IOMax it leaves out only the devices that are missing or are not whole disks.
+// Of IOMax it leaves out only the devices that are missing or are not whole disks,
+// and of Files only those that a child lacks.
 // On v1 it leaves out a CPUQuota above an ancestor's, which then bounds the child.
 //
 // Where g itself does not show what a child can do, as at the root, it makes a child
 // and removes it again.
 func (g *Group) Enforceable(limits Limits) (Limits, []Skipped, error) {
-	return g.sift(limits, checkChild)
+	return g.enforceable(limits, checkChild, checkChildFile)
 }
 
 // Settable is [Group.Enforceable] for [Group.Set]: it returns those of the limits that
 // g itself can be given, as when a scheduler has made the group. It cannot see the
 // quota of an ancestor outside the caller's container.
 func (g *Group) Settable(limits Limits) (Limits, []Skipped, error) {
-	return g.sift(limits, checkOwn)
+	return g.enforceable(limits, checkOwn, checkOwnFile)
 }
 
 // A check returns an ErrUnavailable if one limit cannot be had.
 type check func(*cgfs.Group, *knob, Limits) error
 
-func (g *Group) sift(limits Limits, check check) (Limits, []Skipped, error) {
+// A fileCheck is a check of one entry of Limits.Files.
+type fileCheck func(g *cgfs.Group, file, value string) error
+
+func (g *Group) enforceable(limits Limits, check check, checkFile fileCheck) (Limits, []Skipped, error) {
 	if err := limits.withoutMissingPaths().Validate(); err != nil {
 		return Limits{}, nil, g.seam().Wrap("check limits for", err)
 	}
 	if len(g.seam().Nodes()) == 0 {
-		check = func(*cgfs.Group, *knob, Limits) error { return cgfs.Unavailablef("the task has no cgroup") }
+		none := cgfs.Unavailablef("the task has no cgroup")
+		check = func(*cgfs.Group, *knob, Limits) error { return none }
+		checkFile = func(*cgfs.Group, string, string) error { return none }
 	}
 	var skipped []Skipped
+	var err error
+	if limits.Files, err = enforceableFiles(g.seam(), limits, checkFile); unavailable(err) {
+		skipped = append(skipped, Skipped{Field: "Files", Err: err})
+	} else if err != nil {
+		return Limits{}, nil, g.seam().Wrap("check limits for", err)
+	}
 	for _, k := range limits.knobs() {
 		var err error
 		if k.field == "IOMax" {
-			limits.IOMax, err = siftDisks(g.seam(), k, limits.IOMax, check)
+			limits.IOMax, err = enforceableDisks(g.seam(), k, limits.IOMax, check)
 		} else if err = check(g.seam(), k, limits); unavailable(err) {
 			if k.moot(g.seam(), limits) {
 				err = nil
@@ -87,8 +100,26 @@ func (l Limits) withoutMissingPaths() Limits {
 	return l
 }
 
-// siftDisks returns the disks that can be limited, and why the others cannot.
-func siftDisks(g *cgfs.Group, k *knob, disks []IOMax, check check) (kept []IOMax, _ error) {
+// enforceableFiles returns the files that can be set, and why the others cannot.
+func enforceableFiles(g *cgfs.Group, l Limits, check fileCheck) (kept map[string]string, _ error) {
+	var reasons []error
+	kept = maps.Clone(l.Files)
+	for _, file := range l.fileNames() {
+		if err := check(g, file, l.Files[file]); unavailable(err) {
+			reasons = append(reasons, fmt.Errorf("%s: %w", file, err))
+			delete(kept, file)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	if len(kept) == 0 {
+		kept = nil
+	}
+	return kept, errs.Join(reasons...)
+}
+
+// enforceableDisks returns the disks that can be limited, and why the others cannot.
+func enforceableDisks(g *cgfs.Group, k *knob, disks []IOMax, check check) (kept []IOMax, _ error) {
 	var reasons []error
 	for _, m := range disks {
 		switch err := check(g, k, Limits{IOMax: []IOMax{m}}); {
@@ -114,12 +145,12 @@ func checkOwn(g *cgfs.Group, k *knob, limits Limits) error {
 	if err != nil {
 		return err
 	}
-	if err := h.CanWrite(file); cgfs.Denied(err) {
-		return errs.Mark(err, ErrUnavailable)
-	} else if err != nil {
+	if err := canWrite(h, file); err != nil {
 		return err
 	}
 	switch {
+	case k.field == "CPUWeight":
+		return checkNotIdle(h, limits)
 	case k.field == "SwapMax":
 		return checkSwap(h, limits)
 	case k.field == "MemoryLow" && !h.V2():
@@ -137,6 +168,18 @@ func checkOwn(g *cgfs.Group, k *knob, limits Limits) error {
 	return nil
 }
 
+// canWrite returns an ErrUnavailable if the caller may not write a file.
+func canWrite(h *cgfs.Handle, file string) error {
+	err := h.CanWrite(file)
+	if cgfs.Denied(err) {
+		return errs.Mark(err, ErrUnavailable)
+	}
+	return err
+}
+
+// probeName returns a name for a child that is made only to be looked at.
+func probeName() string { return "corral-probe-" + rand.Text() }
+
 // checkChild checks that a new child of g could have one limit.
 func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 	if err := canPassOn(g, k.controller); err != nil {
@@ -145,6 +188,11 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 	n, err := g.Node(k.controller)
 	if err != nil {
 		return err
+	}
+	if k.field == "CPUWeight" {
+		if err := checkNotIdle(nil, limits); err != nil {
+			return err
+		}
 	}
 	if k.field == "SwapMax" && !n.V2() && limits.SwapMax.finite() && !limits.MemoryMax.finite() {
 		return errSwapNeedsMemory
@@ -158,7 +206,7 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 		if failure != nil || err == nil && trial == nil {
 			return failure
 		}
-		probe, err := makeChild(n, "corral-probe-"+rand.Text(), k.controller)
+		probe, err := makeChild(n, probeName(), k.controller)
 		if err != nil {
 			return err
 		}

@@ -97,3 +97,13 @@ func ExampleLimits_Validate() {
 	fmt.Println(cgroupslib.Limits{CPUPeriod: time.Minute}.Validate())
 	// Output: CPUPeriod is 1m0s: want 1ms to 1s
 }
+
+// Files is for control files that have no field.
+func ExampleLimits_files() {
+	background := cgroupslib.Limits{Files: map[string]string{"cpu.idle": "1", "memory.zswap.max": "0"}}
+	fmt.Println(background.Validate())
+	fmt.Println(cgroupslib.Limits{Files: map[string]string{"memory.max": "1G"}}.Validate())
+	// Output:
+	// <nil>
+	// Files["memory.max"]: use the field MemoryMax
+}

@@ -54,6 +54,20 @@ type Limits struct {
 
 	// HugeTLB limits the bytes in huge pages, by page size in bytes.
 	HugeTLB map[int64]Limit `json:"hugetlb,omitempty"`
+
+	// Files sets control files that have no field, such as "cpu.idle" or "misc.max",
+	// in the order of their names and before the fields. It is for the operator:
+	// never decode it from a job, since some files weaken the other limits.
+	//
+	// A value is as the kernel takes it, up to 4096 bytes with one setting a line.
+	// On v2 the file's controller is enabled for an owned group, and stays so. On
+	// v1 the file must be in one of the group's hierarchies. [Group.Limits] does not
+	// read Files back.
+	//
+	// There are at most 256. Refused are a file that a field can set, one that
+	// cannot be read back, all of cpuset, devices and freezer, and cgroup.* other
+	// than cgroup.max.*.
+	Files map[string]string `json:"files,omitempty"`
 }
 
 // IOMax limits the rates on one disk. Each is at least 2, or Unlimited.
@@ -113,6 +127,7 @@ func (l Limits) Validate() error {
 	for _, size := range l.pageSizes() {
 		v.limit(fmt.Sprintf("HugeTLB[%d]", size), l.HugeTLB[size], 0, math.MaxInt64)
 	}
+	v.files(l)
 	return errs.Join(v...)
 }
 

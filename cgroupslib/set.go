@@ -62,20 +62,27 @@ type change struct {
 	ctx   context.Context
 	group *cgfs.Group
 	setConfig
+	opened  []*cgfs.Handle // one for each hierarchy that is needed
 	handles map[cgfs.Controller]*cgfs.Handle
+	files   map[string]*cgfs.Handle
 	undo    []func() error
 }
 
+func (c *change) close() {
+	for _, h := range c.opened {
+		h.Close()
+	}
+}
+
 func set(ctx context.Context, g *cgfs.Group, limits Limits, config setConfig) error {
-	c := &change{ctx: ctx, group: g, setConfig: config, handles: map[cgfs.Controller]*cgfs.Handle{}}
-	defer func() {
-		for _, h := range c.handles {
-			h.Close()
-		}
-	}()
+	c := &change{ctx: ctx, group: g, setConfig: config, handles: map[cgfs.Controller]*cgfs.Handle{}, files: map[string]*cgfs.Handle{}}
+	defer c.close()
 	limits, err := c.prepare(limits)
 	if err != nil {
 		return err
+	}
+	if err := writeFiles(c, limits); err != nil {
+		return errs.Join(err, c.rollBack(0))
 	}
 	for _, controller := range controllers {
 		h := c.handles[controller.Controller]
@@ -92,6 +99,13 @@ func set(ctx context.Context, g *cgfs.Group, limits Limits, config setConfig) er
 // prepare opens what the limits need and checks them against it. It returns those
 // that are to be written.
 func (c *change) prepare(l Limits) (Limits, error) {
+	for _, file := range l.fileNames() {
+		h, err := c.openFile(file)
+		if err != nil {
+			return l, fmt.Errorf("Files[%q]: %w", file, err)
+		}
+		c.files[file] = h
+	}
 	for _, k := range l.knobs() {
 		err := c.open(k.controller)
 		if err == nil {
@@ -113,11 +127,33 @@ func (c *change) open(controller cgfs.Controller) error {
 	if c.handles[controller] != nil {
 		return nil
 	}
-	h, err := openOwn(c.group, controller)
+	n, err := c.group.Node(controller)
+	if err != nil {
+		return err
+	}
+	h, err := c.openNode(n)
+	if err == nil {
+		err = h.Require(controller)
+	}
 	if err == nil {
 		c.handles[controller] = h
 	}
 	return err
+}
+
+// openNode opens one of the group's cgroups, unless it is open already.
+func (c *change) openNode(n cgfs.Node) (*cgfs.Handle, error) {
+	if i := slices.IndexFunc(c.opened, func(h *cgfs.Handle) bool { return h.Node == n }); i >= 0 {
+		return c.opened[i], nil
+	}
+	if n.Shared {
+		return nil, cgfs.Unavailablef("%s is shared with other tasks", n.Dir())
+	}
+	h, err := n.Open()
+	if err == nil {
+		c.opened = append(c.opened, h)
+	}
+	return h, err
 }
 
 // openOwn opens the cgroup in which a controller's limits are the group's alone.

@@ -22,7 +22,7 @@ func addCPU() {
 	const idle = "nr_periods 0\nnr_throttled 0\nthrottled_"
 	filesV1["cpu.shares"] = &control{cgfs.CPU, everywhere, "1024", nil, func(c *cgroup, name, value string) error {
 		n, ok := cgfs.ParseUint([]byte(value))
-		if !ok || c.parent == nil {
+		if !ok || c.parent == nil || c.idle() {
 			return syscall.EINVAL
 		}
 		c.values[name] = fmt.Sprint(min(max(n, 2), 262144))
@@ -43,7 +43,14 @@ func addCPU() {
 		return fmt.Sprintf("user %d\nsystem %d", u.User/tick, u.System/tick)
 	}}
 
-	filesV2["cpu.weight"] = &control{cgfs.CPU, belowRoot, "100", nil, number(1, 10000, syscall.ERANGE)}
+	filesV2["cpu.weight"] = &control{cgfs.CPU, belowRoot, "100", nil, func(c *cgroup, name, value string) error {
+		if c.idle() {
+			return syscall.EINVAL
+		}
+		return number(1, 10000, syscall.ERANGE)(c, name, value)
+	}}
+	filesV1["cpu.idle"] = &control{cgfs.CPU, belowRoot, "0", nil, writeIdle}
+	filesV2["cpu.idle"] = filesV1["cpu.idle"]
 	filesV2["cpu.max"] = &control{cgfs.CPU, belowRoot, "", func(c *cgroup) string {
 		b := c.bandwidth()
 		return fmt.Sprint(pick(b.quota < 0, "max", fmt.Sprint(b.quota)), " ", b.period)
@@ -61,6 +68,18 @@ func addCPU() {
 		text := fmt.Sprintf("usage_usec %d\nuser_usec %d\nsystem_usec %d", (u.User + u.System).Microseconds(), u.User.Microseconds(), u.System.Microseconds())
 		return text + pick(c.offered()&cgfs.CPU != 0, "\n"+idle+"usec 0", "")
 	}}
+}
+
+func (c *cgroup) idle() bool { return c.values["cpu.idle"] == "1" }
+
+// writeIdle gives a group the lowest weight, or the default one back.
+func writeIdle(c *cgroup, name, value string) error {
+	was := c.idle()
+	if err := number(0, 1, syscall.EINVAL)(c, name, value); err != nil || was == c.idle() {
+		return err
+	}
+	c.values["cpu.shares"], c.values["cpu.weight"] = pick(was, "1024", "3"), pick(was, "100", "1")
+	return nil
 }
 
 type bandwidth struct{ quota, period, burst int64 }

@@ -3,6 +3,7 @@ package cgfake
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,6 +48,9 @@ func init() {
 	filesV2["cgroup.procs"] = &control{controller: all, read: readProcs, write: writeProcs}
 	filesV2["cgroup.controllers"] = &control{controller: all, read: func(c *cgroup) string { return spaced(c.offered()) }}
 	filesV2["cgroup.subtree_control"] = &control{controller: all, read: func(c *cgroup) string { return spaced(c.enabled) }, write: writeSubtree}
+	for _, name := range []string{"cgroup.max.depth", "cgroup.max.descendants"} { // stored, but not enforced
+		filesV2[name] = &control{all, everywhere, "max", nil, orMax(number(0, math.MaxInt32, syscall.ERANGE))}
+	}
 	filesV2["cgroup.type"] = &control{all, belowRoot, "domain", nil, nil}
 	filesV2["cgroup.freeze"] = &control{all, belowRoot, "", readFreeze, writeFreezer}
 	filesV2["cgroup.kill"] = &control{all, belowRoot, "", nil, writeKill}

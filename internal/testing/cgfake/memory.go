@@ -59,7 +59,7 @@ func addMemory() {
 		return fmt.Sprintf("oom_kill_disable 0\nunder_oom 0\noom_kill %d", c.events["oom_kill"])
 	}}
 
-	for name, initial := range map[string]string{"memory.min": "0", "memory.low": "0", "memory.high": "max", "memory.swap.max": "max"} {
+	for name, initial := range map[string]string{"memory.min": "0", "memory.low": "0", "memory.high": "max", "memory.swap.max": "max", "memory.swap.high": "max", "memory.zswap.max": "max"} {
 		filesV2[name] = &control{m, belowRoot, initial, nil, bytesIn(page, nil)}
 	}
 	filesV2["memory.max"] = &control{m, belowRoot, "max", nil, bytesIn(page, func(c *cgroup, _ string, limit uint64) error {
