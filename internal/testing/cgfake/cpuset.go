@@ -64,6 +64,7 @@ func (l list) and(other list) list {
 func (l list) within(other list) bool { return len(l.and(other)) == len(l) }
 
 func addCpuset() {
+	addPartitions()
 	for _, kind := range []string{"cpus", "mems"} {
 		name := "cpuset." + kind
 		effective := func(c *cgroup) string { return c.effective(name).String() }
@@ -76,7 +77,9 @@ func addCpuset() {
 
 func (c *cgroup) effective(name string) list {
 	own := mustList(c.values[name])
-	if !c.k.V2 || c.parent == nil {
+	if cpus, ok := c.partitionCPUs(name); ok {
+		return cpus
+	} else if !c.k.V2 || c.parent == nil {
 		return own
 	}
 	inherited := c.parent.effective(name)
@@ -94,7 +97,7 @@ func writeCpuset(c *cgroup, name, value string) error {
 	if err != nil {
 		return err
 	}
-	if machine := c.root.effective(name); !l.within(machine) {
+	if machine := mustList(c.root.values[name]); !l.within(machine) {
 		if l[len(l)-1] > machine[len(machine)-1] {
 			return syscall.ERANGE
 		}
