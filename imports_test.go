@@ -22,6 +22,7 @@ var arrows = map[string][]string{
 var light = []string{
 	"golang.org/x/sys/unix", "github.com/moby/sys/mountinfo",
 	"github.com/hashicorp/go-multierror", "github.com/hashicorp/errwrap",
+	"github.com/containerd/cgroups/v3", "github.com/moby/sys/userns",
 }
 
 // networking is what netnsutil may depend on besides, and no other core package.
