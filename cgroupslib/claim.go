@@ -165,7 +165,7 @@ func discard(host *cgfs.Host, made []cgfs.Node) error {
 	if len(made) == 0 {
 		return nil
 	}
-	return cgfs.NewGroup(host, made...).RemoveIfEmpty()
+	return cgfs.NewGroup(host, made...).Discard()
 }
 
 // places returns the cgroups beneath which the parent goes.

@@ -3,6 +3,7 @@ package cpuset_test
 import (
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"syscall"
 	"testing"
@@ -44,6 +45,10 @@ func (t tap) change(what string, do func() error) error {
 
 func (f *tappedFS) OpenDir(path string) (cgfs.Dir, error) { return f.tap.open(f.FS.OpenDir(path)) }
 func (d tappedDir) OpenDir(name string) (cgfs.Dir, error) { return d.tap.open(d.Dir.OpenDir(name)) }
+
+func (f *tappedFS) Rmdir(dir string) error {
+	return f.tap.change("rmdir "+path.Base(dir), func() error { return f.FS.Rmdir(dir) })
+}
 
 func (d tappedDir) Mkdir(name string) error {
 	return d.tap.change("mkdir "+name, func() error { return d.Dir.Mkdir(name) })

@@ -94,9 +94,10 @@ func (w *killWatch) arm(h *cgfs.Handle) (err error) {
 	if w.total, err = w.count(h); err != nil {
 		return err
 	}
-	w.onStop(h.BeforeRemoval(func() {
-		_, _ = w.scan() // the watch's own next scan reports a failure
-		w.wake.Wake()
+	w.onStop(h.BeforeRemoval(func() error {
+		defer w.wake.Wake()
+		_, err := w.scan()
+		return err
 	}))
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/corral/corral/internal/errs"
 	"golang.org/x/sys/unix"
 )
 
@@ -32,7 +33,9 @@ func Detect(base string, wanted Controller) (*Host, error) {
 	}
 
 	dir := usualMount
-	if base != "" {
+	if len(base) > maxPath {
+		return nil, errs.Invalidf("mount point %s is longer than %d bytes", Short(base), maxPath)
+	} else if base != "" {
 		if dir, err = filepath.Abs(base); err == nil {
 			dir, err = filepath.EvalSymlinks(dir)
 		}
@@ -62,7 +65,7 @@ func Detect(base string, wanted Controller) (*Host, error) {
 			}
 			return n
 		}
-		sortFew(chosen, func(a, b Hierarchy) int {
+		slices.SortStableFunc(chosen, func(a, b Hierarchy) int {
 			return cmp.Or(rank(a)-rank(b), len(a.Root)-len(b.Root), len(a.Mount)-len(b.Mount))
 		})
 	}

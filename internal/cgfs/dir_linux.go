@@ -1,8 +1,6 @@
 package cgfs
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"os"
 	"slices"
@@ -62,9 +60,15 @@ func openDir(at int, name, path string) (Dir, error) {
 		unix.Close(fd)
 		return nil, err
 	}
-	id := ID{Dev: uint64(st.Dev), Ino: st.Ino} //nolint:unconvert // narrower on some architectures
-	return &kernelDir{dirfd: fd, path: path, info: Info{ID: id, Changed: time.Unix(st.Ctim.Unix())}}, nil
+	return &kernelDir{dirfd: fd, path: path, info: infoOf(&st)}, nil
 }
+
+func infoOf(st *unix.Stat_t) Info {
+	return Info{ID: ID{Dev: uint64(st.Dev), Ino: st.Ino}, Changed: time.Unix(st.Ctim.Unix())} //nolint:unconvert // narrower on some architectures
+}
+
+// hasChildren counts links: a directory has two, and one more for each child.
+func hasChildren(st *unix.Stat_t) bool { return st.Nlink != 2 }
 
 func (d *kernelDir) fd() int    { return d.dirfd }
 func (d *kernelDir) Info() Info { return d.info }
@@ -76,36 +80,55 @@ func (d *kernelDir) Alive() bool {
 	return !vanished(d.Access("cgroup.procs", false))
 }
 
-func (d *kernelDir) OpenDir(name string) (Dir, error) { return openDir(d.dirfd, name, d.path+"/"+name) }
-func (d *kernelDir) Mkdir(name string) error          { return unix.Mkdirat(d.dirfd, name, 0o755) }
-func (d *kernelDir) Rmdir(name string) error          { return unix.Unlinkat(d.dirfd, name, unix.AT_REMOVEDIR) }
+func (d *kernelDir) OpenDir(name string) (Dir, error) {
+	if name == ".." {
+		return openDir(d.dirfd, name, d.path[:strings.LastIndexByte(d.path, '/')])
+	}
+	return openDir(d.dirfd, name, d.path+"/"+name)
+}
+
+func (d *kernelDir) Mkdir(name string) error { return unix.Mkdirat(d.dirfd, name, 0o755) }
+func (d *kernelDir) Rmdir(name string) error { return unix.Unlinkat(d.dirfd, name, unix.AT_REMOVEDIR) }
 
 func (d *kernelDir) Children() ([]string, error) {
-	// A directory has two links, and one more for each child.
 	var st unix.Stat_t
-	if err := unix.Fstat(d.dirfd, &st); err != nil || st.Nlink == 2 {
+	if err := unix.Fstat(d.dirfd, &st); err != nil || !hasChildren(&st) {
 		return nil, err
 	}
-	if _, err := unix.Seek(d.dirfd, 0, unix.SEEK_SET); err != nil {
+	fd, err := openat(d.dirfd, ".", unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
 		return nil, err
 	}
+	dir := os.NewFile(uintptr(fd), ".")
+	defer dir.Close()
+	entries, err := dir.ReadDir(0)
 	var names []string
-	buf := make([]byte, 8192)
-	for {
-		n, err := uninterrupted(func() (int, error) { return unix.Getdents(d.dirfd, buf) })
-		if err != nil || n == 0 {
-			return names, err
-		}
-		for rest := buf[:n]; len(rest) > 0; {
-			var e unix.Dirent
-			size := binary.NativeEndian.Uint16(rest[unsafe.Offsetof(e.Reclen):])
-			name, _ := Cut(rest[unsafe.Offsetof(e.Name):size], 0)
-			if rest[unsafe.Offsetof(e.Type)] == unix.DT_DIR && !bytes.Equal(name, []byte(".")) && !bytes.Equal(name, []byte("..")) {
-				names = append(names, string(name))
-			}
-			rest = rest[size:]
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
 		}
 	}
+	return names, errors.Unwrap(err) // the errno in a PathError
+}
+
+// restoreAccess gives the owner back the use of the children, and of the files that a
+// kill needs. It leaves alone what the caller can use already, or does not own.
+func (d *kernelDir) restoreAccess() error {
+	grant := func(name string, need uint32) {
+		var st unix.Stat_t
+		if unix.Fstatat(d.dirfd, name, &st, 0) == nil && uint64(st.Dev) == d.info.ID.Dev && st.Mode>>6&need != need { //nolint:unconvert // narrower on some architectures
+			_ = unix.Fchmodat(d.dirfd, name, st.Mode&0o7777|need<<6, 0)
+		}
+	}
+	grant("cgroup.procs", unix.R_OK)
+	grant("cgroup.threads", unix.R_OK)
+	grant("freezer.self_freezing", unix.R_OK)
+	grant("freezer.state", unix.R_OK|unix.W_OK)
+	names, err := d.Children()
+	for _, name := range names {
+		grant(name, unix.R_OK|unix.W_OK|unix.X_OK)
+	}
+	return err
 }
 
 func (d *kernelDir) Open(name string) (File, error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"syscall"
 
 	"github.com/corral/corral/internal/errs"
@@ -27,6 +28,17 @@ var errNoGroup = errs.Invalidf("no cgroup: the Group is nil or zero")
 // Unavailablef says why something cannot be had. The result matches ErrUnavailable.
 func Unavailablef(format string, args ...any) error {
 	return errs.Mark(fmt.Errorf(format, args...), ErrUnavailable)
+}
+
+// maxShown lets an error show any valid name, and nearly every real path, in full.
+const maxShown = 300
+
+// Short returns a name or a path for an error's text, without its middle if it is long.
+func Short(s string) string {
+	if len(s) <= maxShown {
+		return s
+	}
+	return strings.ToValidUTF8(s[:maxShown/3]+"..."+s[len(s)-maxShown/3:], "")
 }
 
 // Denied reports whether err means that the caller may not write there.

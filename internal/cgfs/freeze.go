@@ -11,14 +11,14 @@ import (
 	"github.com/corral/corral/internal/sys"
 )
 
-// freezer returns the handle that can freeze the members, if there is one.
-func (hs handles) freezer() *Handle {
-	for _, h := range hs {
-		if h.Hierarchy.Controllers&Freezer != 0 {
-			return h
+// freezer returns the node that can freeze the members, if there is one.
+func (g *Group) freezer() (Node, bool) {
+	for n := range g.counted() {
+		if n.Hierarchy.Controllers&Freezer != 0 {
+			return n, true
 		}
 	}
-	return nil
+	return Node{}, false
 }
 
 // setFrozen asks for the cgroup to be frozen or thawed, and does not wait.
@@ -47,7 +47,7 @@ func (h *Handle) askedToFreeze() (bool, error) {
 	return value == "1", err
 }
 
-// frozen reports whether freezing is complete.
+// frozen reports whether the kernel calls the cgroup frozen.
 func (h *Handle) frozen() (bool, error) {
 	if h.V2() {
 		n, err := h.Key("cgroup.events", "frozen")
@@ -55,6 +55,44 @@ func (h *Handle) frozen() (bool, error) {
 	}
 	state, err := h.Read("freezer.state")
 	return state == "FROZEN", err
+}
+
+// treeFrozen reports whether every thread in the subtree has stopped.
+//
+// A v2 cgroup calls itself frozen as soon as either its own threads or its children are.
+// So each cgroup is asked, and one that has children has its threads looked at.
+func (h *Handle) treeFrozen() (bool, error) {
+	if !h.V2() {
+		return h.frozen()
+	}
+	err := h.Walk(func(c *Handle) error {
+		if frozen, err := c.frozen(); !frozen {
+			return cmp.Or(err, errStop)
+		}
+		if children, err := c.Children(); len(children) == 0 {
+			return err
+		}
+		return c.stopAtRunningThread()
+	})
+	if errors.Is(err, errStop) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (h *Handle) stopAtRunningThread() error {
+	data, err := h.ReadInto("cgroup.threads", nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for line := range Pairs(data) {
+		if tid, _ := ParseUint(line); tid != 0 { // 0 is a thread of another PID namespace
+			if halted, err := h.Hierarchy.FS.Halted(int(tid)); !halted || err != nil {
+				return cmp.Or(err, errStop)
+			}
+		}
+	}
+	return err
 }
 
 // freezing reports whether the cgroup is frozen or on its way there, at its own
@@ -77,29 +115,44 @@ func (h *Handle) freezing() (bool, error) {
 	return frozen, err
 }
 
-func (g *Group) openFreezer() (*Handle, error) {
-	h, err := g.Open(Freezer)
+// stepOnFreezer calls f with the freezer's cgroup open, or returns an ErrUnavailable.
+func (g *Group) stepOnFreezer(f func(*Handle) error) error {
+	n, err := g.Node(Freezer)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if h.V2() && h.Path != "/" && !h.Has("cgroup.freeze") && h.Raw.Alive() {
-		h.Close()
-		return nil, Unavailablef("the v2 freezer needs Linux 5.2")
-	}
-	return h, nil
+	return g.stepOn(n, func(h *Handle) error {
+		if h.V2() && h.Path != "/" && !h.Has("cgroup.freeze") && h.Raw.Alive() {
+			return Unavailablef("the v2 freezer needs Linux 5.2")
+		}
+		return f(h)
+	})
+}
+
+// pollFreezer is sys.Poll for a condition on the freezer's cgroup. It waits for descriptors too.
+func (g *Group) pollFreezer(ctx context.Context, cond func(*Handle) (bool, error)) error {
+	return sys.Poll(ctx, func() (done bool, err error) {
+		err = AwaitDescriptors(ctx, func() error {
+			return g.stepOnFreezer(func(h *Handle) (err error) {
+				done, err = cond(h)
+				return err
+			})
+		})
+		return done, err
+	})
 }
 
 // Frozen reports whether the group is frozen or on its way there, at its own
 // request or an ancestor's. A group with no freezer never is.
-func (g *Group) Frozen() (bool, error) {
-	h, err := g.openFreezer()
+func (g *Group) Frozen() (frozen bool, err error) {
+	err = g.stepOnFreezer(func(h *Handle) error {
+		frozen, err = h.freezing()
+		return err
+	})
 	if errors.Is(err, ErrUnavailable) {
 		return false, g.Exists()
-	} else if err != nil {
-		return false, err
 	}
-	defer h.Close()
-	return h.freezing()
+	return frozen, err
 }
 
 var errThawed = errors.New("it was thawed or killed before it had frozen")
@@ -109,26 +162,28 @@ func (g *Group) Freeze(ctx context.Context) error {
 	if err := g.Guard(); err != nil {
 		return err
 	}
-	h, err := g.openFreezer()
+	if n, err := g.Node(Freezer); err != nil {
+		return err
+	} else if n.Shared {
+		return fmt.Errorf("%w: %s is shared with other tasks", ErrProtected, n.Dir())
+	} else if _, counted := g.freezer(); !counted {
+		if err := NewGroup(g.host, n).Guard(); err != nil {
+			return err
+		}
+	}
+	var before bool
+	err := g.stepOnFreezer(func(h *Handle) (err error) {
+		before, err = h.askedToFreeze()
+		if err = errs.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		return h.setFrozen(true)
+	})
 	if err != nil {
 		return err
 	}
-	defer h.Close()
-	if h.Shared {
-		return fmt.Errorf("%w: %s is shared with other tasks", ErrProtected, h.Dir())
-	}
-	if _, err := (handles{h}).guard(); err != nil {
-		return err
-	}
-	before, err := h.askedToFreeze()
-	if err = errs.Join(err, ctx.Err()); err != nil {
-		return err
-	}
-	if err := h.setFrozen(true); err != nil {
-		return err
-	}
-	err = sys.Poll(ctx, func() (bool, error) {
-		frozen, err := h.frozen()
+	err = g.pollFreezer(ctx, func(h *Handle) (bool, error) {
+		frozen, err := h.treeFrozen()
 		if frozen || err != nil {
 			return frozen, err
 		}
@@ -141,22 +196,18 @@ func (g *Group) Freeze(ctx context.Context) error {
 		return false, h.setFrozen(true) // v1 can miss a task, and tries again only when told to
 	})
 	if err != nil && !before {
-		return errs.Join(err, ignoreGone(h.setFrozen(false)))
+		return errs.Join(err, ignoreGone(Undo(func() error { return g.stepOnFreezer((*Handle).thaw) })))
 	}
 	return err
 }
 
-// Thaw undoes Freeze. Descendants that were frozen by themselves stay so.
+// Thaw undoes Freeze. Descendants that were frozen by themselves stay so. It waits for
+// descriptors until ctx ends.
 func (g *Group) Thaw(ctx context.Context) error {
-	h, err := g.openFreezer()
-	if err != nil {
+	if err := AwaitDescriptors(ctx, func() error { return g.stepOnFreezer((*Handle).thaw) }); err != nil {
 		return err
 	}
-	defer h.Close()
-	if err := h.thaw(); err != nil {
-		return err
-	}
-	return sys.Poll(ctx, func() (bool, error) {
+	return g.pollFreezer(ctx, func(h *Handle) (bool, error) {
 		still, err := h.freezing()
 		if still {
 			err = h.keptFrozen()
@@ -189,20 +240,16 @@ func (h *Handle) thaw() error {
 	return h.setFrozen(false)
 }
 
-func (hs handles) thawTree() error {
-	if f := hs.freezer(); f != nil {
-		return ignoreGone(f.Walk((*Handle).thaw))
-	}
-	return nil
-}
-
 // ThawTree thaws the group and all its descendants. It does not wait, and does
 // nothing to a group with no freezer.
 func (g *Group) ThawTree() error {
-	hs, err := g.openCounted()
-	if err != nil {
-		return err
+	n, ok := g.freezer()
+	if !ok {
+		return g.Exists()
 	}
-	defer hs.close()
-	return hs.thawTree()
+	err := g.stepOn(n, func(h *Handle) error { return h.Walk((*Handle).thaw) })
+	if errors.Is(err, ErrGone) {
+		return g.Exists()
+	}
+	return err
 }

@@ -10,8 +10,15 @@ import (
 type FS interface {
 	// OpenDir opens a cgroup by its file system path.
 	OpenDir(path string) (Dir, error)
+	// Stat describes a cgroup, and Rmdir removes one. Neither needs a descriptor.
+	Stat(path string) (Info, error)
+	Rmdir(path string) error
 	// Self returns the caller's cgroups as /proc/self/cgroup spells them.
 	Self() (v1 map[string]string, v2 string, err error)
+	// CgroupsOf is Self for the main thread of any process.
+	CgroupsOf(pid int) (v1 map[string]string, v2 string, err error)
+	// Halted reports whether a thread that the v2 freezer has asked to stop has done so.
+	Halted(tid int) (bool, error)
 	// Pin returns a reference to whichever process has this PID now.
 	Pin(pid int) (Process, error)
 	// ProcessOf returns the process that a thread belongs to.
@@ -31,6 +38,7 @@ type Dir interface {
 	// that is under way, during which files vanish one by one.
 	Alive() bool
 
+	// OpenDir opens a child or, with "..", the parent.
 	OpenDir(name string) (Dir, error)
 	// Children lists child cgroups. It allocates nothing if there are none.
 	Children() ([]string, error)
@@ -95,4 +103,6 @@ type Info struct {
 	// Changed is never before the cgroup was made, but may be later: the kernel
 	// keeps no birth time.
 	Changed time.Time
+	// HasChildren is set only by [FS.Stat].
+	HasChildren bool
 }

@@ -1,9 +1,11 @@
 package cgfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"slices"
 
 	"github.com/corral/corral/internal/errs"
@@ -23,7 +25,7 @@ type Group struct {
 // NewGroup makes a group of nodes in distinct hierarchies.
 func NewGroup(host *Host, nodes ...Node) *Group {
 	nodes = slices.Clone(nodes)
-	sortFew(nodes, func(a, b Node) int { return compareHierarchies(a.Hierarchy, b.Hierarchy) })
+	slices.SortStableFunc(nodes, func(a, b Node) int { return compareHierarchies(a.Hierarchy, b.Hierarchy) })
 	return &Group{host: host, nodes: nodes}
 }
 
@@ -111,16 +113,54 @@ func (g *Group) Primary() (Node, error) {
 	return nodes[i], nil
 }
 
-// counted returns the nodes whose processes are the group's members. The other
+// counted yields the nodes whose processes are the group's members. The other
 // nodes of a borrowed v1 group may be shared with other tasks without our knowing.
-func (g *Group) counted() ([]Node, error) {
-	primary, err := g.Primary()
-	if err != nil {
-		return nil, err
+func (g *Group) counted() iter.Seq[Node] {
+	return func(yield func(Node) bool) {
+		primary, _ := g.Primary()
+		for _, n := range g.Nodes() {
+			if (n == primary || n.Owned && !n.Shared) && !yield(n) {
+				return
+			}
+		}
 	}
-	return slices.DeleteFunc(slices.Clone(g.nodes), func(n Node) bool {
-		return n != primary && (!n.Owned || n.Shared)
-	}), nil
+}
+
+// eachCounted calls f with each counted node open, one at a time. A removal that was cut
+// short leaves only some nodes, so the error is ErrGone only if all are gone. Like a
+// walk, it goes on after a failure and returns the first.
+func (g *Group) eachCounted(f func(*Handle) error) error {
+	if _, err := g.Primary(); err != nil {
+		return err
+	}
+	var failure error
+	gone := ErrGone
+	for n := range g.counted() {
+		switch err := g.do(n, f); {
+		case err == nil:
+			gone = nil
+		case errors.Is(err, errStop), OutOfDescriptors(err):
+			return err
+		case !errors.Is(err, ErrGone):
+			failure = cmp.Or(failure, err)
+		}
+	}
+	return cmp.Or(failure, gone)
+}
+
+// do is [Node.Do] for one of the group's nodes.
+func (g *Group) do(n Node, f func(*Handle) error) error {
+	h, err := g.open(n)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return f(h)
+}
+
+// stepOn is do as a step of its own.
+func (g *Group) stepOn(n Node, f func(*Handle) error) error {
+	return step(func() error { return g.do(n, f) })
 }
 
 // Owned reports whether the group may be removed.
@@ -143,13 +183,17 @@ func (g *Group) Wrap(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s cgroup %s: %w", op, g, err)
+	return fmt.Errorf("%s cgroup %s: %w", op, Short(g.String()), err)
 }
 
-// Exists returns ErrGone if nothing is left of the group.
+// Exists returns ErrGone if nothing is left of the group. It needs no descriptor.
 func (g *Group) Exists() error {
-	handles, err := g.openCounted()
-	handles.close()
+	_, err := g.Primary()
+	for n := range g.counted() {
+		if _, err = n.stat(); !errors.Is(err, ErrGone) {
+			break
+		}
+	}
 	return err
 }
 
@@ -161,29 +205,6 @@ func (hs handles) close() {
 	}
 }
 
-// openCounted opens what is left of the counted nodes. A removal that was cut
-// short leaves only some.
-func (g *Group) openCounted() (handles, error) {
-	nodes, err := g.counted()
-	if err != nil {
-		return nil, err
-	}
-	var hs handles
-	for _, n := range nodes {
-		h, err := g.open(n)
-		if err == nil {
-			hs = append(hs, h)
-		} else if ignoreGone(err) != nil {
-			hs.close()
-			return nil, err
-		}
-	}
-	if len(hs) == 0 {
-		return nil, ErrGone
-	}
-	return hs, nil
-}
-
 func (g *Group) openPrimary() (*Handle, error) {
 	primary, err := g.Primary()
 	if err != nil {
@@ -192,24 +213,27 @@ func (g *Group) openPrimary() (*Handle, error) {
 	return g.open(primary)
 }
 
-// Attr returns an extended attribute of the primary node, or "" if it is not set.
-func (g *Group) Attr(name string) (string, error) {
-	h, err := g.openPrimary()
+// stepOnPrimary calls f with the primary node open.
+func (g *Group) stepOnPrimary(f func(*Handle) error) error {
+	primary, err := g.Primary()
 	if err != nil {
-		return "", err
+		return err
 	}
-	defer h.Close()
-	return h.Attr(name)
+	return g.stepOn(primary, f)
+}
+
+// Attr returns an extended attribute of the primary node, or "" if it is not set.
+func (g *Group) Attr(name string) (value string, err error) {
+	err = g.stepOnPrimary(func(h *Handle) error {
+		value, err = h.Attr(name)
+		return err
+	})
+	return value, err
 }
 
 // SetAttr sets an extended attribute of the primary node; "" removes it.
 func (g *Group) SetAttr(name, value string) error {
-	h, err := g.openPrimary()
-	if err != nil {
-		return err
-	}
-	defer h.Close()
-	return h.SetAttr(name, value)
+	return g.stepOnPrimary(func(h *Handle) error { return h.SetAttr(name, value) })
 }
 
 // Child returns an existing child, or an error matching fs.ErrNotExist.
@@ -225,20 +249,14 @@ func (g *Group) Child(name string) (*Group, error) {
 			child.nodes = append(child.nodes, n)
 			continue
 		}
-		err := n.Do(func(h *Handle) error {
-			c, err := h.Child(name)
-			if err == nil {
-				child.nodes, found = append(child.nodes, c.Node), true
-				c.Close()
-			}
-			return err
-		})
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrGone) {
+		if c, err := n.child(name); err == nil {
+			child.nodes, found = append(child.nodes, c), true
+		} else if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrGone) {
 			if g.decides(n) {
 				return nil, err
 			}
 			missing, child.partial = err, child.partial || n.Owned
-		} else if err != nil {
+		} else {
 			return nil, err
 		}
 	}
@@ -269,7 +287,7 @@ func (g *Group) Children() ([]string, error) {
 		if n.Shared {
 			continue
 		}
-		err := n.Do(func(h *Handle) error {
+		err := g.stepOn(n, func(h *Handle) error {
 			names, err := h.Children()
 			all = append(all, names...)
 			return err

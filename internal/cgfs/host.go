@@ -2,10 +2,12 @@ package cgfs
 
 import (
 	"cmp"
-	"fmt"
+	"errors"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/corral/corral/internal/errs"
 )
@@ -61,7 +63,7 @@ func NewHost(mounted []Hierarchy, wanted Controller, missing map[Controller]stri
 			h.hierarchies = append(h.hierarchies, &m)
 		}
 	}
-	sortFew(h.hierarchies, compareHierarchies)
+	slices.SortStableFunc(h.hierarchies, compareHierarchies)
 
 	for c := range (All &^ served).Each() {
 		switch {
@@ -199,7 +201,7 @@ func (h *Hierarchy) Locate(p string) (string, error) {
 	}
 	rel = path.Clean(strings.TrimLeft(rel, "/"))
 	if rel == ".." || strings.HasPrefix(rel, "../") {
-		return "", errs.Invalidf("cgroup path %q leads out of the hierarchy at %s", p, h.Mount)
+		return "", errs.Invalidf("cgroup path %q leads out of the hierarchy at %s", Short(p), h.Mount)
 	}
 	return path.Join("/", rel), nil
 }
@@ -209,23 +211,15 @@ const maxPath = 4095
 // Lookup returns the borrowed node at a clean path beneath the mount.
 func (h *Hierarchy) Lookup(rel string) (Node, error) {
 	n := Node{Hierarchy: h, Path: rel}
-	dir, err := h.FS.OpenDir(n.Dir())
-	if err != nil {
-		return Node{}, fmt.Errorf("open %s: %w", n.Dir(), err)
+	info, err := h.FS.Stat(n.Dir())
+	if errors.Is(err, syscall.ENODEV) {
+		err = syscall.ENOENT // it is being removed
 	}
-	defer dir.Close()
-	if n.ID = dir.Info().ID; n.ID.Dev != h.RootID.Dev {
-		return Node{}, errs.Invalidf("%s is not in the cgroup hierarchy that was detected at %s", n.Dir(), h.Mount)
+	if err != nil {
+		return Node{}, &fs.PathError{Op: "open", Path: Short(n.Dir()), Err: err}
+	}
+	if n.ID = info.ID; n.ID.Dev != h.RootID.Dev {
+		return Node{}, errs.Invalidf("%s is not in the cgroup hierarchy that was detected at %s", Short(n.Dir()), h.Mount)
 	}
 	return n, nil
-}
-
-// sortFew is a stable sort for lists no longer than that of the mounts. Package
-// slices would add several kB to a binary for each type of element.
-func sortFew[T any](list []T, compare func(a, b T) int) {
-	for i := range list {
-		for j := i; j > 0 && compare(list[j-1], list[j]) > 0; j-- {
-			list[j-1], list[j] = list[j], list[j-1]
-		}
-	}
 }

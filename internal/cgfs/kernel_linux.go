@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 
+	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/sys"
@@ -27,12 +29,12 @@ func attachKernel(h *Hierarchy) error {
 	h.FS = kernel{}
 	var st unix.Statfs_t
 	if err := unix.Statfs(h.Mount, &st); err != nil {
-		return Unavailablef("cgroup mount %s: %v", h.Mount, err) // not wrapped: it must not read as "the cgroup does not exist"
+		return Unavailablef("cgroup mount %s: %v", Short(h.Mount), err) // not wrapped: it must not read as "the cgroup does not exist"
 	}
 	if h.V2 && st.Type != unix.CGROUP2_SUPER_MAGIC || !h.V2 && st.Type != unix.CGROUP_SUPER_MAGIC {
 		return Unavailablef("%s is not the cgroup file system that it was", h.Mount)
 	}
-	err := Node{Hierarchy: h, Path: "/", ID: h.RootID}.Do(func(*Handle) error { return nil })
+	_, err := Node{Hierarchy: h, Path: "/", ID: h.RootID}.stat()
 	if errors.Is(err, ErrGone) {
 		return Unavailablef("%s shows another cgroup than it did", h.Mount)
 	}
@@ -41,10 +43,59 @@ func attachKernel(h *Hierarchy) error {
 
 func (kernel) OpenDir(path string) (Dir, error) { return openDir(unix.AT_FDCWD, path, path) }
 
-func (kernel) Self() (map[string]string, string, error) {
-	data, err := os.ReadFile("/proc/self/cgroup")
-	v1, v2 := parseMembership(string(data))
-	return v1, v2, err
+func (kernel) Stat(path string) (Info, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(path, &st); err != nil {
+		return Info{}, err
+	} else if st.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return Info{}, unix.ENOTDIR
+	}
+	info := infoOf(&st)
+	info.HasChildren = hasChildren(&st)
+	return info, nil
+}
+
+func (kernel) Rmdir(path string) error { return unix.Rmdir(path) }
+
+func (kernel) Self() (map[string]string, string, error) { return readMembership("self") }
+
+func (kernel) CgroupsOf(pid int) (map[string]string, string, error) {
+	if pid == os.Getpid() {
+		return readMembership("self")
+	}
+	return readMembership(strconv.Itoa(pid))
+}
+
+func readMembership(process string) (v1 map[string]string, v2 string, err error) {
+	data, err := os.ReadFile("/proc/" + process + "/cgroup")
+	if err != nil {
+		return nil, "", err
+	}
+	return parseMembership(string(data))
+}
+
+func parseMembership(text string) (v1 map[string]string, v2 string, err error) {
+	// The parser drops one carriage return from a line's end, and a name may end in one.
+	return cgroups.ParseCgroupFromReaderUnified(strings.NewReader(strings.ReplaceAll(text, "\n", "\r\n")))
+}
+
+// Halted goes by the thread's state, since the freezer wakes every thread that it can, and
+// then puts it into an interruptible sleep. One that runs, or sleeps uninterruptibly, has yet
+// to get there. The exception is a parent in vfork, which the kernel counts as frozen.
+func (kernel) Halted(tid int) (bool, error) {
+	dir := "/proc/" + strconv.Itoa(tid)
+	stat, err := os.ReadFile(dir + "/stat")
+	state := stat[bytes.LastIndexByte(stat, ')')+1:]
+	halted := !bytes.HasPrefix(state, []byte(" R"))
+	if bytes.HasPrefix(state, []byte(" D")) {
+		var function []byte
+		function, err = os.ReadFile(dir + "/wchan")
+		halted = bytes.Contains(function, []byte("clone")) || bytes.Contains(function, []byte("fork"))
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) || errors.Is(err, fs.ErrPermission) {
+		return true, nil // it has ended, or only its cgroup can tell
+	}
+	return halted, err
 }
 
 func (kernel) HasSwap() (bool, error) {
@@ -111,9 +162,15 @@ func BlockDevice(path string) (major, minor uint32, err error) {
 	return unix.Major(dev), unix.Minor(dev), nil
 }
 
-// fileLimit returns how many descriptors the caller may have open, or 0.
-func fileLimit() int {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return int(min(limit.Cur, 1<<20))
+// descriptorsFree reports whether StepDescriptors more can be opened beside h.
+func descriptorsFree(h *Handle) bool {
+	d, ok := h.Raw.(*kernelDir)
+	for i := 0; ok && i < StepDescriptors; i++ {
+		fd, err := unix.FcntlInt(uintptr(d.dirfd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return false
+		}
+		defer unix.Close(fd)
+	}
+	return true
 }

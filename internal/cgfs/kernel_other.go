@@ -22,4 +22,4 @@ func bootID() (string, error)       { return "", errNotLinux }
 func attachKernel(*Hierarchy) error { return errNotLinux }
 func isKernel(FS) bool              { return false }
 
-func fileLimit() int { return 0 }
+func descriptorsFree(*Handle) bool { return true }

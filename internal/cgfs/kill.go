@@ -1,12 +1,11 @@
 package cgfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -14,90 +13,100 @@ import (
 	"github.com/corral/corral/internal/sys"
 )
 
-// guard returns the members, unless they include what must never be frozen or killed.
-func (hs handles) guard() ([]int, error) {
-	for _, h := range hs {
-		if h.Path == "/" {
-			return nil, fmt.Errorf("%w: %s is the root", ErrProtected, h.Dir())
-		}
-	}
-	pids, err := hs.procs()
-	switch {
-	case slices.Contains(pids, os.Getpid()):
-		return nil, fmt.Errorf("%w: it holds the calling process", ErrProtected)
-	case slices.Contains(pids, 1):
-		return nil, fmt.Errorf("%w: it holds PID 1", ErrProtected)
-	}
-	return pids, err
-}
-
-// Guard returns ErrProtected if the group is the root, or holds the caller or PID 1.
-func (g *Group) Guard() error {
-	hs, err := g.openCounted()
-	if err != nil {
-		return err
-	}
-	defer hs.close()
-	_, err = hs.guard()
-	return err
-}
-
 const (
-	// killPatience is how long a first SIGKILL gets before stronger means are used.
-	killPatience = 20 * time.Millisecond
-	// maxKillPatience bounds the time between two rounds, and the wait for a
+	// firstKillWait is how long a first SIGKILL gets before stronger means are used.
+	firstKillWait = 20 * time.Millisecond
+	// maxKillWait bounds the time between two rounds, and the wait for a
 	// freeze, which a process in uninterruptible sleep can hold up for ever.
-	maxKillPatience = time.Second
-	// frozenPatience outlasts the brief freeze with which an ancestor is killed.
-	frozenPatience = 16 * killPatience
+	maxKillWait = time.Second
+	// frozenWait outlasts the brief freeze with which an ancestor is killed.
+	frozenWait = 16 * firstKillWait
 )
 
 // Kill kills every process in the subtree, and returns once it is empty and
-// thawed. It sends the signals even if ctx has ended. It refuses what Guard
-// refuses, and returns ErrGone only if the group was gone from the start.
+// thawed. It sends the signals even if ctx has ended, and waits for descriptors until
+// then. It refuses what Guard refuses, and returns ErrGone only if the group was gone
+// from the start.
 func (g *Group) Kill(ctx context.Context) error {
-	hs, err := g.openCounted()
-	if err != nil {
-		return err
-	}
-	defer hs.close()
-	if err := hs.kill(ctx); err != nil {
-		return err
-	}
-	return hs.thawTree()
-}
-
-func (hs handles) kill(ctx context.Context) error {
 	var before []int
-	for patience := killPatience; ; patience = min(2*patience, maxKillPatience) {
-		pids, err := hs.guard()
-		if err != nil {
+	for wait := firstKillWait; ; wait = min(2*wait, maxKillWait) {
+		first := wait == firstKillWait
+		var pids []int
+		var empty, thawed bool
+		err := awaitStep(ctx, func() (err error) {
+			if pids, empty, err = g.victims(); err == nil && !empty && first {
+				thawed, err = g.killQuickly(pids)
+			}
+			return err
+		})
+		if err == nil && !empty && !first && !dwindled(before, pids) {
+			err = g.killThoroughly(ctx, wait)
+		}
+		if first && errors.Is(err, ErrGone) && len(pids) == 0 {
+			return err
+		} else if err != nil {
 			return ignoreGone(err)
 		}
-		if len(pids) == 0 {
-			if empty, err := hs.empty(); empty || err != nil {
-				return err
-			}
-		}
-		if patience == killPatience {
-			err = hs.killQuickly(pids)
-		} else if !dwindled(before, pids) {
-			err = hs.killThoroughly(ctx, patience)
-		}
-		if before = pids; ignoreGone(err) != nil {
-			return err
-		}
 
-		switch empty, err := sys.PollFor(ctx, patience, hs.empty); {
-		case empty || err != nil && !errors.Is(err, ctx.Err()):
-			return err
+		if before = pids; !empty {
+			// What cannot be read is not empty, and the next round says why.
+			empty, _ = sys.PollFor(ctx, wait, func() (bool, error) {
+				populated, err := g.Populated()
+				return !populated && ignoreGone(err) == nil, nil
+			})
+		}
+		switch {
+		case empty && thawed:
+			return nil
+		case empty:
+			return awaitStep(ctx, g.thawKilled)
 		case ctx.Err() != nil:
 			// Leave nothing running, though there is no time left to see it end.
-			return errs.Join(hs.survivors(ctx.Err()), ignoreGone(hs.killThoroughly(context.WithoutCancel(ctx), killPatience)))
-		case patience >= frozenPatience && hs.frozenAbove():
-			return hs.survivors(nil)
+			return errs.Join(g.survivors(ctx.Err()), ignoreGone(g.killThoroughly(ctx, firstKillWait)))
+		case wait >= frozenWait && g.frozenAbove():
+			return g.survivors(nil)
 		}
 	}
+}
+
+// victims returns the members that can be listed, and whether the group is empty. A part
+// that cannot be read is an error only when no other part has a process left.
+func (g *Group) victims() (pids []int, empty bool, err error) {
+	m, err := g.guard()
+	if err == nil && Denied(m.unread) {
+		if err = g.restoreAccess(); err == nil {
+			m, err = g.guard()
+		}
+	}
+	if err != nil || len(m.pids) > 0 {
+		return m.pids, false, err
+	}
+	populated, err := g.populated()
+	return nil, !populated, err
+}
+
+// restoreAccess undoes any chmod with which a task has locked the caller, who is the same
+// user, out of an owned subtree. It changes what it can, since the next read tells.
+func (g *Group) restoreAccess() error {
+	if !g.Owned() {
+		return nil
+	}
+	return onlyShortage(g.eachCounted(func(top *Handle) error {
+		return top.Walk(func(h *Handle) error {
+			if d, ok := h.Raw.(interface{ restoreAccess() error }); ok {
+				return h.Explain("list", "", d.restoreAccess())
+			}
+			return nil
+		})
+	}))
+}
+
+// onlyShortage drops any error but a lack of descriptors.
+func onlyShortage(err error) error {
+	if OutOfDescriptors(err) {
+		return err
+	}
+	return nil
 }
 
 // dwindled reports whether some processes have gone and none has come, as when
@@ -107,17 +116,17 @@ func dwindled(before, now []int) bool {
 }
 
 // killByKernel uses cgroup.kill, and reports whether that reached every node.
-func (hs handles) killByKernel() (all bool, err error) {
+func (g *Group) killByKernel() (all bool, err error) {
 	all = true
-	for _, h := range hs {
-		if !h.V2() {
+	for n := range g.counted() {
+		if !n.V2() {
 			all = false
 			continue
 		}
-		switch err := h.Write("cgroup.kill", "1"); {
+		switch err := g.do(n, func(h *Handle) error { return h.Write("cgroup.kill", "1") }); {
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EOPNOTSUPP), Denied(err):
 			all = false // an old kernel, a threaded cgroup, or the top of a delegation
-		case err != nil:
+		case ignoreGone(err) != nil:
 			return false, err
 		}
 	}
@@ -125,48 +134,97 @@ func (hs handles) killByKernel() (all bool, err error) {
 }
 
 // killQuickly is enough for nearly every task, and spares it the freezer.
-func (hs handles) killQuickly(pids []int) error {
-	if all, err := hs.killByKernel(); all || err != nil {
-		return err
+func (g *Group) killQuickly(pids []int) (thawed bool, err error) {
+	if all, err := g.killByKernel(); all || err != nil {
+		return false, err
+	}
+	if err = g.signal(pids, syscall.SIGKILL); OutOfDescriptors(err) {
+		return false, err
 	}
 	// On v1 a frozen process does not die until it is thawed.
-	return errs.Join(hs.signal(pids, syscall.SIGKILL), hs.thawTree())
+	return true, errs.Join(err, g.thawKilled())
 }
 
 // killThoroughly also gets a fork loop, by freezing it, and a process whose main
 // thread has ended, which cgroup.kill passes over.
-func (hs handles) killThoroughly(ctx context.Context, patience time.Duration) error {
-	byKernel, err := hs.killByKernel()
+func (g *Group) killThoroughly(ctx context.Context, wait time.Duration) error {
+	var byKernel, froze bool
+	freezer, hasFreezer := g.freezer()
+	err := awaitStep(ctx, func() (err error) {
+		if byKernel, err = g.killByKernel(); err != nil || byKernel || !hasFreezer {
+			return err
+		}
+		err = g.do(freezer, func(h *Handle) error { return h.setFrozen(true) })
+		froze = err == nil
+		return onlyShortage(err)
+	})
 	if err != nil {
 		return err
 	}
-	if f := hs.freezer(); f != nil && !byKernel && f.setFrozen(true) == nil {
-		_, _ = sys.PollFor(ctx, patience, f.frozen) // a partial freeze still slows the forks down
+	if froze {
+		// The error can be ignored: a partial freeze still slows the forks down.
+		_, _ = sys.PollFor(context.WithoutCancel(ctx), wait, func() (frozen bool, err error) {
+			err = g.stepOn(freezer, func(h *Handle) (err error) {
+				frozen, err = h.frozen()
+				return err
+			})
+			return frozen || ctx.Err() != nil && wait > firstKillWait, err
+		})
 	}
-	pids, err := hs.guard()
-	if err == nil {
-		if err = hs.signal(pids, syscall.SIGKILL); byKernel && errors.Is(err, syscall.EPERM) {
-			err = nil // cgroup.kill has reached what we may not signal
+	err = awaitStep(ctx, func() error {
+		m, err := g.guard()
+		if err == nil {
+			if err = g.signal(m.pids, syscall.SIGKILL); byKernel && errors.Is(err, syscall.EPERM) {
+				err = nil // cgroup.kill has reached what we may not signal
+			}
 		}
+		return ignoreGone(err)
+	})
+	if !froze {
+		return errs.Join(err, awaitStep(ctx, g.thawKilled))
 	}
-	return errs.Join(ignoreGone(err), hs.thawTree())
+	return errs.Join(err, Undo(func() error { return step(g.thawKilled) }))
 }
 
-// frozenAbove reports whether an ancestor's v1 freezer keeps the members from dying.
-func (hs handles) frozenAbove() bool {
-	f := hs.freezer()
-	if f == nil || f.V2() {
-		return false
+// thawKilled is ThawTree, but a descendant that cannot be thawed is no error. If that
+// keeps a process alive, the kill reports the survivor.
+func (g *Group) thawKilled() error {
+	n, ok := g.freezer()
+	if !ok {
+		return nil
 	}
-	above, _ := f.Read("freezer.parent_freezing")
+	return ignoreGone(g.do(n, func(top *Handle) (err error) {
+		beneath := top.Walk(func(h *Handle) error {
+			if h != top {
+				return h.thaw()
+			}
+			err = h.thaw()
+			return nil
+		})
+		return cmp.Or(err, onlyShortage(beneath))
+	}))
+}
+
+// frozenAbove reports whether an ancestor's v1 freezer is known to keep the members from dying.
+func (g *Group) frozenAbove() bool {
+	var above string
+	if n, ok := g.freezer(); ok && !n.V2() {
+		_ = g.stepOn(n, func(h *Handle) (err error) {
+			above, err = h.Read("freezer.parent_freezing")
+			return err
+		})
+	}
 	return above == "1"
 }
 
 // survivors describes what a kill has given up on. The cause may be nil.
-func (hs handles) survivors(cause error) error {
-	pids, _ := hs.procs()
-	if hs.frozenAbove() || cause == nil {
+func (g *Group) survivors(cause error) error {
+	if g.frozenAbove() || cause == nil {
 		cause = errs.Join(fmt.Errorf("they die when an ancestor is thawed: %w", ErrFrozen), cause)
+	}
+	pids, err := g.Procs()
+	if ignoreGone(err) != nil {
+		return fmt.Errorf("processes may still be there: %w", errs.Join(err, cause))
 	}
 	return fmt.Errorf("%d processes are still there: %w", len(pids), cause)
 }

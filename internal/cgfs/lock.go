@@ -2,8 +2,12 @@ package cgfs
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/sys"
 )
 
@@ -20,30 +24,91 @@ func (h *Handle) Lock(ctx context.Context) error {
 type Hold struct {
 	*Group
 	// Locked is false if the lock stayed taken.
-	Locked bool
+	Locked  bool
+	release func()
 }
 
-// Hold opens the group and takes its lock, unless that needs more than patience
-// or ctx ends: see [Handle.Lock].
-func (g *Group) Hold(ctx context.Context, patience time.Duration) (Hold, error) {
-	h, err := g.openPrimary()
-	if err != nil {
-		return Hold{}, err
+// Each hold keeps a descriptor, so holds take turns. A turn ends after holdTurn even if
+// the hold goes on, so that stuck tasks do not keep the others waiting.
+const (
+	maxHolds = 32
+	holdTurn = 250 * time.Millisecond
+)
+
+var (
+	holdTurns = make(chan struct{}, maxHolds)
+	openHolds atomic.Int32
+)
+
+// awaitHoldTurn goes ahead without a turn once ctx has ended.
+func awaitHoldTurn(ctx context.Context) (end func()) {
+	select {
+	case holdTurns <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}
 	}
-	locked, err := sys.PollFor(ctx, patience, h.Raw.TryLock)
-	if err != nil && ctx.Err() == nil {
-		defer h.Close()
-		return Hold{}, h.Explain("lock", "", err)
+	endTurn := sync.OnceFunc(func() { <-holdTurns })
+	if len(holdTurns) <= maxHolds/2 {
+		return endTurn // half of the turns can do without a timer
+	}
+	timer := time.AfterFunc(holdTurn, endTurn)
+	return func() {
+		timer.Stop()
+		endTurn()
+	}
+}
+
+// Hold opens the group and takes its lock, unless that needs more than timeout
+// or ctx ends: see [Handle.Lock].
+//
+// Holds never take the last descriptors, which their own calls will need: a hold waits
+// for others to end instead. If there are no others, it fails when descriptors run out.
+func (g *Group) Hold(ctx context.Context, timeout time.Duration) (Hold, error) {
+	endTurn := awaitHoldTurn(ctx)
+	h, err := g.openForHold(ctx)
+	if err != nil {
+		endTurn()
+		return Hold{}, err
 	}
 	held := *g
 	held.held = h
-	return Hold{&held, locked}, nil
+	hold := Hold{Group: &held, release: sync.OnceFunc(func() {
+		h.Close()
+		openHolds.Add(-1)
+		endTurn()
+	})}
+	if hold.Locked, err = sys.PollFor(ctx, timeout, h.Raw.TryLock); err != nil && ctx.Err() == nil {
+		defer hold.Release()
+		return Hold{}, h.Explain("lock", "", err)
+	}
+	return hold, nil
 }
 
-// Release ends the hold. It does nothing to the zero Hold.
+func (g *Group) openForHold(ctx context.Context) (h *Handle, err error) {
+	// If ctx ends, err says why the last try failed.
+	_ = sys.Poll(ctx, func() (done bool, _ error) {
+		_ = step(func() error {
+			if h, err = g.openPrimary(); err != nil {
+				done = !OutOfDescriptors(err) || openHolds.Load() == 0
+			} else if done = openHolds.Add(1) == 1 || ctx.Err() != nil || descriptorsFree(h); !done {
+				h.Close()
+				openHolds.Add(-1)
+				h, err = nil, h.pathError("open", syscall.EMFILE)
+			}
+			return nil
+		})
+		return done, nil
+	})
+	if OutOfDescriptors(err) {
+		err = errs.Join(err, ctx.Err())
+	}
+	return h, err
+}
+
+// Release ends the hold. It does nothing to the zero Hold, or a second time.
 func (h Hold) Release() {
-	if h.Group != nil {
-		h.held.Close()
+	if h.release != nil {
+		h.release()
 	}
 }
 

@@ -1,6 +1,7 @@
 package cgfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,96 +47,92 @@ func (h *Handle) OwnProcs() (pids []int, hidden bool, err error) {
 	return pids, hidden, nil
 }
 
-// each calls f for every handle, and returns ErrGone only if all are gone.
-func (hs handles) each(f func(*Handle) error) error {
-	result := ErrGone
-	for _, h := range hs {
-		if err := f(h); err == nil {
-			result = nil
-		} else if ignoreGone(err) != nil {
-			return err
-		}
-	}
-	return result
+// members is a list of processes.
+type members struct {
+	pids []int // sorted
+	// unread says why a part of the subtree is missing from pids, if one is.
+	unread error
 }
 
-// procs returns the sorted processes of the subtrees.
-func (hs handles) procs() ([]int, error) {
-	var all []int
-	err := hs.each(func(top *Handle) error {
-		return top.Walk(func(h *Handle) error {
-			pids, _, err := h.OwnProcs()
-			all = append(all, pids...)
-			return err
-		})
+// add adds the processes of a subtree. It fails only if that is gone or descriptors run out.
+func (m *members) add(top *Handle) error {
+	err := top.Walk(func(h *Handle) error {
+		pids, _, err := h.OwnProcs()
+		m.pids = append(m.pids, pids...)
+		return err
 	})
-	if err != nil {
-		return nil, err
+	slices.Sort(m.pids)
+	m.pids = slices.Compact(m.pids)
+	if errors.Is(err, ErrGone) || OutOfDescriptors(err) {
+		return err
 	}
-	slices.Sort(all)
-	return slices.Compact(all), nil
+	m.unread = cmp.Or(m.unread, err)
+	return nil
 }
 
-// errFound ends a walk early.
-var errFound = errors.New("found")
+func (g *Group) list() (m members, err error) {
+	err = g.eachCounted(m.add)
+	return m, err
+}
 
-func (hs handles) populated() (bool, error) {
-	err := hs.each(func(top *Handle) error {
+func (g *Group) populated() (bool, error) {
+	err := g.eachCounted(func(top *Handle) error {
 		if top.V2() && !top.IsRoot() {
 			n, err := top.Key("cgroup.events", "populated")
 			if n != 0 {
-				return errFound
+				return errStop
 			}
 			return err
 		}
 		return top.Walk(func(h *Handle) error {
 			pids, hidden, err := h.OwnProcs()
 			if len(pids) > 0 || hidden {
-				return errFound
+				return errStop
 			}
 			return err
 		})
 	})
-	if errors.Is(err, errFound) {
+	if errors.Is(err, errStop) {
 		return true, nil
 	}
 	return false, err
 }
 
-// empty is a condition for Poll. A removed group is empty.
-func (hs handles) empty() (bool, error) {
-	populated, err := hs.populated()
-	return !populated, ignoreGone(err)
-}
-
 // Procs returns the sorted processes of the whole subtree.
-func (g *Group) Procs() ([]int, error) {
-	hs, err := g.openCounted()
-	if err != nil {
-		return nil, err
-	}
-	defer hs.close()
-	return hs.procs()
+func (g *Group) Procs() (pids []int, err error) {
+	err = step(func() error {
+		m, err := g.list()
+		if err = cmp.Or(err, m.unread); err == nil {
+			pids = m.pids
+		}
+		return err
+	})
+	return pids, err
 }
 
-// Populated reports whether a live process is anywhere in the subtree.
-func (g *Group) Populated() (bool, error) {
-	hs, err := g.openCounted()
-	if err != nil {
-		return false, err
-	}
-	defer hs.close()
-	return hs.populated()
+// Populated reports whether a live process is anywhere in the subtree. With an error,
+// false means that it is not known.
+func (g *Group) Populated() (populated bool, err error) {
+	err = step(func() error {
+		populated, err = g.populated()
+		return err
+	})
+	return populated, err
 }
 
 // pollFirst is how long WaitEmpty polls before it asks for notifications, which
 // the kernel holds back for 10 ms anyway.
 const pollFirst = 50 * time.Millisecond
 
-// WaitEmpty returns nil once the subtree holds no live process, or is removed.
+// WaitEmpty returns nil once the subtree holds no live process, or is removed. It waits
+// for descriptors too.
 func (g *Group) WaitEmpty(ctx context.Context) error {
 	empty := func() (bool, error) {
-		populated, err := g.Populated()
+		var populated bool
+		err := awaitStep(ctx, func() (err error) {
+			populated, err = g.populated()
+			return err
+		})
 		return !populated, ignoreGone(err)
 	}
 	if nodes := g.Nodes(); len(nodes) != 1 || !nodes[0].V2() {
@@ -146,7 +143,11 @@ func (g *Group) WaitEmpty(ctx context.Context) error {
 	}
 
 	wake := sys.NewWaker()
-	stop, err := g.nodes[0].OnChange("cgroup.events", wake.Wake)
+	var stop func()
+	err := step(func() (err error) {
+		stop, err = g.nodes[0].OnChange("cgroup.events", wake.Wake)
+		return err
+	})
 	if err != nil {
 		return sys.Poll(ctx, empty)
 	}

@@ -48,16 +48,45 @@ func (n Node) Parent() (Node, error) {
 // another has taken its name.
 func (n Node) Open() (*Handle, error) {
 	dir, err := n.Hierarchy.FS.OpenDir(n.Dir())
-	switch {
-	case vanished(err):
-		return nil, ErrGone
-	case err != nil:
-		return nil, &fs.PathError{Op: "open", Path: n.Dir(), Err: err}
-	case dir.Info().ID != n.ID:
+	if err != nil {
+		return nil, n.pathError("open", err)
+	} else if dir.Info().ID != n.ID {
 		dir.Close()
 		return nil, ErrGone
 	}
 	return &Handle{Node: n, Raw: dir}, nil
+}
+
+// stat describes the node, or fails as Open does. It needs no descriptor.
+func (n Node) stat() (Info, error) {
+	info, err := n.Hierarchy.FS.Stat(n.Dir())
+	if err == nil && info.ID != n.ID {
+		return Info{}, ErrGone
+	}
+	return info, n.pathError("open", err)
+}
+
+// pathError turns the failure of a call on the node's path into ErrGone, or an error
+// that names the path.
+func (n Node) pathError(op string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case vanished(err):
+		return ErrGone
+	}
+	return &fs.PathError{Op: op, Path: Short(n.Dir()), Err: err}
+}
+
+// child finds a child, which is owned if n is. It needs no descriptor.
+func (n Node) child(name string) (Node, error) {
+	child, err := n.Hierarchy.Lookup(path.Join(n.Path, name))
+	// If n is still there, its path cannot have meant another cgroup.
+	if _, err := n.stat(); err != nil {
+		return Node{}, err
+	}
+	child.Owned = n.Owned
+	return child, err
 }
 
 // Do calls f with the node open.
@@ -83,7 +112,7 @@ type Handle struct {
 	lent bool // Raw belongs to a Hold
 }
 
-// Close releases the handle, and its lock if it has one.
+// Close releases the handle, and its lock if it has one. A second call does nothing.
 func (h *Handle) Close() {
 	if !h.lent {
 		h.Raw.Close()
@@ -98,7 +127,7 @@ func (h *Handle) Explain(op, file string, err error) error {
 	case vanished(err) && !h.Raw.Alive():
 		return ErrGone
 	}
-	return &fs.PathError{Op: op, Path: path.Join(h.Dir(), file), Err: err}
+	return &fs.PathError{Op: op, Path: Short(path.Join(h.Dir(), file)), Err: err}
 }
 
 // ReadInto reads a control file into buf, which it may grow.
@@ -126,7 +155,7 @@ func (h *Handle) Key(file, key string) (uint64, error) {
 	}
 	text := Value(data, key)
 	if text == nil {
-		return 0, fmt.Errorf("read %s/%s: key %s: %w", h.Dir(), file, key, fs.ErrNotExist)
+		return 0, fmt.Errorf("read %s/%s: key %s: %w", Short(h.Dir()), file, key, fs.ErrNotExist)
 	}
 	n, ok := ParseUint(text)
 	if !ok {
@@ -143,7 +172,7 @@ func (h *Handle) Write(file, value string) error {
 		data = "\n"
 	}
 	if err := h.Raw.Write(file, data); err != nil {
-		return h.Explain("write "+strconv.Quote(value)+" to", file, err)
+		return h.Explain("write "+strconv.Quote(Short(value))+" to", file, err)
 	}
 	return nil
 }
@@ -185,38 +214,7 @@ func (h *Handle) Child(name string) (*Handle, error) {
 	child := &Handle{Node: Node{Hierarchy: h.Hierarchy, Path: path.Join(h.Path, name), ID: dir.Info().ID, Owned: h.Owned}, Raw: dir}
 	if child.ID.Dev != h.ID.Dev {
 		dir.Close()
-		return nil, errs.Invalidf("another file system is mounted on %s", child.Dir())
+		return nil, errs.Invalidf("another file system is mounted on %s", Short(child.Dir()))
 	}
 	return child, nil
-}
-
-// Walk calls f for h and every cgroup beneath it, parents first. Descendants
-// that are removed meanwhile are passed over.
-func (h *Handle) Walk(f func(*Handle) error) error {
-	if err := f(h); err != nil {
-		return err
-	}
-	return h.EachChild(func(child *Handle) error { return child.Walk(f) })
-}
-
-// EachChild calls f for every child that is not removed meanwhile.
-func (h *Handle) EachChild(f func(*Handle) error) error {
-	names, err := h.Children()
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		child, err := h.Child(name)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		err = f(child)
-		child.Close()
-		if ignoreGone(err) != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package cgfs
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"sync"
@@ -8,13 +9,21 @@ import (
 
 // OOMKills returns the number of OOM kills in the whole subtree. The error
 // matches ErrUnavailable where they are not counted.
-func (g *Group) OOMKills() (uint64, error) {
-	h, err := g.Open(Memory)
+func (g *Group) OOMKills() (kills uint64, err error) {
+	n, err := g.Node(Memory)
 	if err != nil {
 		return 0, err
 	}
-	defer h.Close()
-	return h.OOMKills()
+	err = g.stepOn(n, func(h *Handle) error {
+		if kills, err = h.OOMKills(); errors.Is(err, ErrUnavailable) {
+			return cmp.Or(h.Require(Memory), err) // the more exact cause
+		}
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return kills, nil
 }
 
 // OOMKills returns the number of OOM kills in the whole subtree.
@@ -59,12 +68,13 @@ var lastLooks struct {
 
 type lastLook struct {
 	node Node
-	look func()
+	look func() error
 }
 
 // BeforeRemoval calls look before this process removes n, or a cgroup above or
-// beneath it, if an OOM kill was counted there.
-func (n Node) BeforeRemoval(look func()) (stop func()) {
+// beneath it, if an OOM kill was counted there. The removal is put off while look runs
+// out of descriptors. Look runs within a step, so it must not call a Group's methods.
+func (n Node) BeforeRemoval(look func() error) (stop func()) {
 	l := &lastLook{n, look}
 	lastLooks.Lock()
 	defer lastLooks.Unlock()
@@ -79,27 +89,35 @@ func (n Node) BeforeRemoval(look func()) (stop func()) {
 	}
 }
 
-func (h *Handle) announceRemoval() {
+// announceRemoval fails only for lack of descriptors.
+func (n Node) announceRemoval() error {
 	lastLooks.Lock()
 	watched := len(lastLooks.all) > 0
 	lastLooks.Unlock()
 	if !watched {
-		return
+		return nil
 	}
-	if kills, _ := h.OOMKills(); kills == 0 {
-		return
+	var kills uint64
+	err := n.Do(func(h *Handle) (err error) {
+		kills, err = h.OOMKills()
+		return err
+	})
+	if OutOfDescriptors(err) || kills == 0 {
+		return onlyShortage(err)
 	}
-	var looks []func()
+	var looks []func() error
 	lastLooks.Lock()
 	for l := range lastLooks.all {
-		_, above := cutDir(h.Path, l.node.Path)
-		_, beneath := cutDir(l.node.Path, h.Path)
-		if (above || beneath) && l.node.Hierarchy.FS == h.Hierarchy.FS && l.node.ID.Dev == h.ID.Dev {
+		related := within(n.Path, l.node.Path) || within(l.node.Path, n.Path)
+		if related && l.node.Hierarchy.FS == n.Hierarchy.FS && l.node.ID.Dev == n.ID.Dev {
 			looks = append(looks, l.look)
 		}
 	}
 	lastLooks.Unlock()
 	for _, look := range looks {
-		look()
+		if err := look(); OutOfDescriptors(err) {
+			return err
+		}
 	}
+	return nil
 }

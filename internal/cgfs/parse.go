@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"iter"
 	"math"
-	"strings"
 )
 
 // Pairs yields the first word and the rest of each line. It allocates nothing.
@@ -60,23 +59,4 @@ func Value(data []byte, key string) []byte {
 		from = start + 1
 	}
 	return nil
-}
-
-// parseMembership reads /proc/PID/cgroup: lines of an ID, controllers and a path,
-// which may hold colons itself. The line of v2 names no controller.
-func parseMembership(text string) (v1 map[string]string, v2 string) {
-	v1 = map[string]string{}
-	for line := range strings.SplitSeq(text, "\n") {
-		_, rest, _ := strings.Cut(line, ":")
-		names, path, ok := strings.Cut(rest, ":")
-		if !ok {
-			continue
-		}
-		for name := range strings.SplitSeq(names, ",") {
-			v1[name] = path
-		}
-	}
-	v2 = v1[""]
-	delete(v1, "")
-	return v1, v2
 }

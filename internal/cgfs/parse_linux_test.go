@@ -4,20 +4,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/containerd/cgroups/v3"
 	"github.com/shoenig/test/must"
 )
 
 func FuzzMembership(f *testing.F) {
-	f.Add("9:name=systemd:/\n2:cpu,cpuacct:/a b:c \n0::/user.slice/x.scope\n")
-	f.Add("0::/../..")
-	f.Fuzz(func(t *testing.T, text string) {
-		v1, v2 := parseMembership(text)
-		// The independent reader drops a carriage return, which a name may end in.
-		wantV1, wantV2, err := cgroups.ParseCgroupFromReaderUnified(strings.NewReader(text))
-		if err == nil && !strings.Contains(text, "\r") {
-			must.Eq(t, wantV1, v1)
-			must.Eq(t, wantV2, v2)
+	for _, path := range []string{"/", "/a b:c ", "/../..", "/ends in\r"} {
+		f.Add(path)
+	}
+	f.Fuzz(func(t *testing.T, path string) {
+		if strings.Contains(path, "\n") || len(path) > maxPath {
+			return
 		}
+		v1, v2, err := parseMembership("9:name=systemd:/\n2:cpu,cpuacct:" + path + "\n0::" + path + "\n")
+		must.NoError(t, err)
+		must.Eq(t, map[string]string{"name=systemd": "/", "cpu": path, "cpuacct": path}, v1)
+		must.Eq(t, path, v2)
 	})
 }

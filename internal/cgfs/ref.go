@@ -109,7 +109,7 @@ func Resolve(ref Ref) (*Group, error) {
 			Controllers: ParseControllers(strings.Split(r.Controllers, ",")...), LocalEvents: r.LocalEvents,
 		}
 		if r.Version != 1 && r.Version != 2 || h.Controllers == 0 || !cleanAbs(r.Mount) || !cleanAbs(r.Path) {
-			return nil, errs.Invalidf("malformed cgroup reference %+v", r)
+			return nil, errs.Invalidf("malformed cgroup reference %s", Short(fmt.Sprintf("%+v", r)))
 		}
 		if !ref.Fake() {
 			if err := attachKernel(h); err != nil {
@@ -126,4 +126,4 @@ func Resolve(ref Ref) (*Group, error) {
 	return g, nil
 }
 
-func cleanAbs(p string) bool { return path.IsAbs(p) && path.Clean(p) == p }
+func cleanAbs(p string) bool { return len(p) <= maxPath && path.IsAbs(p) && path.Clean(p) == p }

@@ -3,7 +3,6 @@ package cgfs
 import (
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"syscall"
 	"time"
@@ -12,100 +11,146 @@ import (
 	"github.com/corral/corral/internal/sys"
 )
 
-// Remove kills the members and deletes the owned nodes with all beneath them. It
-// returns nil if they are gone already.
+// Remove kills the members and deletes the owned nodes with all beneath them. It waits for
+// descriptors until ctx ends, and returns nil if the nodes are gone already.
 func (g *Group) Remove(ctx context.Context) error {
-	hs, err := g.openOwned()
-	if err != nil {
-		return ignoreGone(err)
+	if err := g.checkRemovable(); err != nil {
+		return err
 	}
-	defer hs.close()
-	var busy error
-	err = sys.Poll(ctx, func() (bool, error) {
-		busy = nil
-		if err := hs.kill(ctx); err != nil {
-			return false, err
+	var last error
+	err := sys.Poll(ctx, func() (bool, error) {
+		last = nil
+		if populated, err := g.Populated(); populated || err != nil {
+			if err := g.Kill(ctx); err != nil {
+				return true, ignoreGone(err)
+			}
 		}
 		// A process that is still exiting, or that joined since, makes it busy.
-		err := hs.rmdir()
-		if errors.Is(err, syscall.EBUSY) {
-			busy = err
-			return false, nil
-		}
-		return true, err
+		last = g.rmdir()
+		return !errors.Is(last, syscall.EBUSY) && !OutOfDescriptors(last), nil
 	})
-	return errs.Join(busy, err)
+	return errs.Join(last, err)
 }
 
-// RemoveIfEmpty is Remove without the killing: the error matches EBUSY if the
+// RemoveIfEmpty is Remove without the killing or waiting: the error matches EBUSY if the
 // group holds a process.
 func (g *Group) RemoveIfEmpty() error {
-	hs, err := g.openOwned()
-	if err != nil {
-		return ignoreGone(err)
-	}
-	defer hs.close()
-	if empty, err := hs.empty(); err != nil {
+	if err := g.checkRemovable(); err != nil {
 		return err
-	} else if !empty {
-		return hs[0].Explain("rmdir", "", syscall.EBUSY)
 	}
-	return hs.rmdir()
+	if populated, err := g.Populated(); err != nil {
+		return ignoreGone(err)
+	} else if populated {
+		primary, _ := g.Primary()
+		return primary.pathError("rmdir", syscall.EBUSY)
+	}
+	return g.rmdir()
 }
 
-func (g *Group) openOwned() (handles, error) {
+// Discard is RemoveIfEmpty for a group that the caller has just made. It works with no
+// descriptor free, if nobody has made a child meanwhile.
+func (g *Group) Discard() error {
+	err := g.RemoveIfEmpty()
+	if !OutOfDescriptors(err) {
+		return err
+	}
+	return g.eachPrimaryLast(func(n Node) error {
+		if _, err := n.stat(); err != nil {
+			return err
+		}
+		return n.rmdir() // the kernel refuses a cgroup that is in use
+	})
+}
+
+func (g *Group) checkRemovable() error {
 	if primary, err := g.Primary(); err != nil {
-		return nil, err
+		return err
 	} else if !primary.Owned {
-		return nil, ErrBorrowed
+		return ErrBorrowed
 	}
-	return g.openCounted()
+	return g.refuseRoot()
 }
 
-// rmdir removes the primary node last. Create makes it first, so nobody can take
-// the name while a part of the old group is left.
-func (hs handles) rmdir() error {
+// eachPrimaryLast calls remove for the counted nodes, and for the primary only once the
+// rest are gone. Create makes that first, so nobody can take the name while a part of the
+// old group is left.
+func (g *Group) eachPrimaryLast(remove func(Node) error) error {
 	var failures []error
-	for _, h := range slices.Backward(hs) {
-		if h == hs[0] && len(failures) > 0 {
+	for i, n := range slices.Backward(slices.Collect(g.counted())) {
+		if i == 0 && len(failures) > 0 {
 			break
 		}
-		if err := ignoreGone(h.rmdirTree()); err != nil {
-			failures = append(failures, err)
+		if err := ignoreGone(remove(n)); err != nil {
+			if failures = append(failures, err); OutOfDescriptors(err) {
+				break
+			}
 		}
 	}
 	return errs.Join(failures...)
 }
 
-// lockPatience bounds the wait for a lock that only narrows a race.
-const lockPatience = 100 * time.Millisecond
+// rmdirLockTimeout bounds the wait for a lock that only narrows a race.
+const rmdirLockTimeout = 100 * time.Millisecond
 
-func (h *Handle) rmdirTree() error {
-	if h.Hierarchy.Controllers&Memory != 0 {
-		h.announceRemoval()
+// rmdir removes an empty group. The kernel removes by name, so it takes the group's lock:
+// a second remover could free the name for reuse between our look at it and our rmdir.
+func (g *Group) rmdir() error {
+	attempt := func(needLock bool) (done bool, err error) {
+		err = step(func() error {
+			for n := range g.counted() {
+				if h, err := g.open(n); err == nil {
+					defer h.Close()
+					if locked, err := h.Raw.TryLock(); needLock && !locked && err == nil {
+						return nil
+					}
+					done = true
+					return g.eachPrimaryLast(g.rmdirTree)
+				} else if ignoreGone(err) != nil {
+					return err
+				}
+			}
+			done = true
+			return nil
+		})
+		return done, err
 	}
-	if err := h.rmdirChildren(); err != nil {
-		return err
+	done, err := sys.PollFor(context.Background(), rmdirLockTimeout, func() (bool, error) { return attempt(true) })
+	if !done && err == nil {
+		_, err = attempt(false)
 	}
-	// rmdir goes by name. The lock keeps a second remover from freeing the name
-	// for reuse between our look at it and our rmdir.
-	_, _ = sys.PollFor(context.Background(), lockPatience, h.Raw.TryLock)
-	dir, err := h.Hierarchy.FS.OpenDir(path.Dir(h.Dir()))
-	if err != nil {
-		return h.Explain("rmdir", "", err)
-	}
-	defer dir.Close()
-	if err := h.Raw.Access("cgroup.procs", false); err != nil {
-		return h.Explain("rmdir", "", err)
-	}
-	return h.Explain("rmdir", "", dir.Rmdir(path.Base(h.Path)))
+	return err
 }
 
-func (h *Handle) rmdirChildren() error {
-	return h.EachChild(func(child *Handle) error {
-		if err := child.rmdirChildren(); err != nil {
+func (g *Group) rmdirTree(n Node) error {
+	if n.Hierarchy.Controllers&Memory != 0 {
+		if err := n.announceRemoval(); err != nil {
 			return err
 		}
-		return child.Explain("rmdir", "", h.Raw.Rmdir(path.Base(child.Path)))
-	})
+	}
+	info, err := n.stat()
+	if err == nil && info.HasChildren {
+		if err = n.Do((*Handle).rmdirChildren); Denied(err) {
+			if err = g.restoreAccess(); err == nil {
+				err = n.Do((*Handle).rmdirChildren)
+			}
+		}
+		if err == nil {
+			_, err = n.stat()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return n.rmdir()
+}
+
+func (n Node) rmdir() error { return n.pathError("rmdir", n.Hierarchy.FS.Rmdir(n.Dir())) }
+
+func (h *Handle) rmdirChildren() error {
+	return (&walker{top: h, leave: func(parent *Handle, name string) error {
+		if err := parent.Raw.Rmdir(name); !vanished(err) {
+			return parent.Explain("rmdir", name, err)
+		}
+		return nil
+	}}).run()
 }

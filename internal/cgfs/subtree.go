@@ -21,6 +21,9 @@ func (h *Handle) Offered() (Controller, error) {
 
 // Require returns an ErrUnavailable unless the cgroup is offered all of c.
 func (h *Handle) Require(c Controller) error {
+	if c&^(Builtin&h.Hierarchy.Controllers) == 0 {
+		return nil
+	}
 	offered, err := h.Offered()
 	if err == nil && c&^offered != 0 {
 		return Unavailablef("no %s controller: it is not passed on to %s by that cgroup's parent", c&^offered, h.Dir())
@@ -94,7 +97,9 @@ func (h *Handle) Lend(c Controller) error {
 	if missing, err := h.CanEnable(c); missing == 0 {
 		return err
 	}
-	if enabled, err := h.Read("cgroup.subtree_control"); err == nil && enabled == "" && !h.IsRoot() {
+	if enabled, err := h.Read("cgroup.subtree_control"); err != nil {
+		return err
+	} else if enabled == "" && !h.IsRoot() {
 		_ = h.SetAttr(AttrLent, "1") // without it the cgroup stays a parent
 	}
 	return h.Enable(c)

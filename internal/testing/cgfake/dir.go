@@ -24,6 +24,8 @@ func (d *dir) OpenDir(name string) (cgfs.Dir, error) {
 	defer d.c.k.lock()()
 	if child := d.c.children[name]; child != nil {
 		return &dir{child}, nil
+	} else if name == ".." && d.c.parent != nil {
+		return &dir{d.c.parent}, nil
 	}
 	return nil, syscall.ENOENT
 }
