@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
@@ -26,7 +27,10 @@ func unavailable(err error) bool { return errors.Is(err, ErrUnavailable) }
 // such children.
 func (g *Group) Create(ctx context.Context, name string, limits Limits) (*Group, error) {
 	child, err := create(ctx, g.seam(), name, limits)
-	return (*Group)(child), g.seam().Wrap("create "+name+" in", err)
+	if err != nil {
+		return nil, g.seam().Wrap("create "+cgfs.Short(name)+" in", err)
+	}
+	return (*Group)(child), nil
 }
 
 func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cgfs.Group, error) {
@@ -35,6 +39,10 @@ func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cg
 	}
 	var needed cgfs.Controller
 	for _, k := range limits.knobs() {
+		if needed&k.controller != 0 || alwaysPassesOn(g, k.controller) {
+			needed |= k.controller
+			continue
+		}
 		if err := canPassOn(g, k.controller); unavailable(err) && k.moot(g, limits) {
 			continue
 		} else if err != nil {
@@ -67,6 +75,7 @@ func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cg
 		if len(made) == 0 {
 			// The lock tells a reconcile that this one is still being made.
 			_, _ = child.Raw.TryLock()
+			child.MarkCreated(time.Now())
 			unlock = sync.OnceFunc(child.Close)
 		} else {
 			child.Close()
@@ -81,6 +90,13 @@ func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cg
 		return fail(err)
 	}
 	return child, nil
+}
+
+// alwaysPassesOn reports whether every child of g has a controller. An owned v1 cgroup
+// has nothing to enable, and Create fails if it cannot make the child there.
+func alwaysPassesOn(g *cgfs.Group, c cgfs.Controller) bool {
+	n, err := g.Node(c)
+	return err == nil && !n.V2() && n.Owned && !n.Shared
 }
 
 // canPassOn checks, changing nothing, that a child of g could have a controller.
@@ -112,8 +128,8 @@ func canMakeChildren(h *cgfs.Handle) error {
 // makeChild makes and opens a child of n that has the needed controllers.
 func makeChild(n cgfs.Node, name string, needed cgfs.Controller) (child *cgfs.Handle, err error) {
 	err = n.Do(func(h *cgfs.Handle) error {
-		if h.V2() && !h.Has(name) {
-			if err := passOn(h, needed); err != nil {
+		if h.V2() {
+			if err := passOn(h, name, needed); err != nil {
 				return err
 			}
 		}
@@ -125,15 +141,25 @@ func makeChild(n cgfs.Node, name string, needed cgfs.Controller) (child *cgfs.Ha
 	return child, err
 }
 
-func passOn(h *cgfs.Handle, needed cgfs.Controller) error {
-	needed &= h.Hierarchy.Controllers
-	wished, err := h.Offered()
-	if err != nil {
-		return err
-	}
+// passOn enables the controllers for a new child of a v2 cgroup. It changes nothing if the
+// name is taken.
+func passOn(h *cgfs.Handle, name string, needed cgfs.Controller) error {
+	needed &= h.Hierarchy.Controllers &^ cgfs.Builtin
+	wished := h.Hierarchy.Controllers &^ cgfs.Builtin
 	if !h.Owned {
 		wished &= cgfs.Memory | cgfs.Pids
 	}
+	if needed|wished == 0 {
+		return nil
+	}
+	if enabled, err := h.Enabled(); err != nil || (needed|wished)&^enabled == 0 || h.Has(name) {
+		return err
+	}
+	offered, err := h.Offered()
+	if err != nil {
+		return err
+	}
+	wished &= offered
 	if err := h.Lend(needed | wished); !unavailable(err) {
 		return err
 	}

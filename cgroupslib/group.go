@@ -15,6 +15,10 @@ import (
 //
 // What [Host.Claim] and [Group.Create] return is owned. What [Host.Self],
 // [Host.Open] and [Host.OpenAt] return is borrowed, and is never removed.
+//
+// Listing, freezing, killing and removing need 5 free descriptors, whatever the size and
+// depth of the subtree, and hold none while they wait. All such calls of a process
+// together have at most 48 open.
 type Group cgfs.Group
 
 func (g *Group) seam() *cgfs.Group { return (*cgfs.Group)(g) }
@@ -74,7 +78,7 @@ func (g *Group) Child(name string) (*Group, error) {
 	if err == nil {
 		child, err = g.seam().Child(name)
 	}
-	return (*Group)(child), g.seam().Wrap("open child "+name+" of", err)
+	return (*Group)(child), g.seam().Wrap("open child "+cgfs.Short(name)+" of", err)
 }
 
 // Children returns the sorted names of the group's children.
@@ -98,7 +102,8 @@ func (g *Group) Freeze(ctx context.Context) error {
 }
 
 // Thaw undoes Freeze. A descendant that was frozen by itself stays so. The error
-// matches [ErrFrozen] if an ancestor keeps the group frozen.
+// matches [ErrFrozen] if an ancestor keeps the group frozen. It waits for descriptors
+// as [Group.Kill] does.
 func (g *Group) Thaw(ctx context.Context) error {
 	return g.do(ctx, "thaw", (*cgfs.Group).Thaw)
 }
@@ -113,6 +118,9 @@ func (g *Group) Frozen() (bool, error) {
 // Kill kills every process in the subtree, frozen or forking, and returns once it
 // is empty and thawed. The signals are sent even if ctx has already ended. It
 // refuses with [ErrProtected] the root and any group that holds the caller or PID 1.
+//
+// If descriptors run out, it waits for them until ctx ends. A descendant that cannot be
+// read does not spare the rest; it is an error only if the group cannot be seen to be empty.
 func (g *Group) Kill(ctx context.Context) error {
 	return g.do(ctx, "kill", (*cgfs.Group).Kill)
 }

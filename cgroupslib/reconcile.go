@@ -19,6 +19,8 @@ type reconcileConfig = cgfs.Policy
 func DryRun() ReconcileOption { return func(c *reconcileConfig) { c.DryRun = true } }
 
 // KillInUse makes Reconcile kill the processes in unwanted children and remove those too.
+// They are killed at the same time. A child whose processes have not ended after five
+// seconds is reported as failed, and is left for the next pass.
 func KillInUse() ReconcileOption { return func(c *reconcileConfig) { c.Kill = true } }
 
 // WithGrace sets the age below which a child is kept, since its maker may not have
@@ -55,6 +57,8 @@ func (g *Group) Reconcile(ctx context.Context, wanted func(context.Context) ([]s
 		List:            g.candidates,
 		Remove: func(child cgfs.Candidate) error {
 			if c.Kill {
+				ctx, cancel := context.WithTimeout(ctx, cgfs.ReconcileTimeout)
+				defer cancel()
 				return child.Group.Remove(ctx)
 			}
 			return child.Group.RemoveIfEmpty()

@@ -32,9 +32,9 @@ func (w *watch) start(ctx context.Context, arm func(*cgfs.Handle) error) error {
 	}
 	h, err := w.group.Open(cgfs.Memory)
 	if err == nil {
-		defer h.Close()
 		w.node = h.Node
-		if err = arm(h); err != nil {
+		err = arm(h)
+		if h.Close(); err != nil { // undoing may need its descriptor
 			w.stop()
 		}
 	}
@@ -59,6 +59,9 @@ func (w *watch) stop() {
 	w.stops = nil
 }
 
+// retryScan is how soon a watch looks again when it had no descriptor to look with.
+const retryScan = 50 * time.Millisecond
+
 // deliver runs a watch. It calls scan at each wake-up, whether the reader keeps up
 // or not, and again after the time that scan returns, if any. Take merges what scan
 // found into the next event, and reports whether there is one.
@@ -73,7 +76,9 @@ func deliver[E any](ctx context.Context, w *watch, scan func() (time.Duration, e
 		for due := true; ; {
 			if due {
 				var after time.Duration
-				if after, err = scan(); err != nil {
+				if after, err = scan(); cgfs.OutOfDescriptors(err) {
+					after = retryScan // the counters keep what has happened
+				} else if err != nil {
 					break
 				}
 				if again = nil; after > 0 {

@@ -113,7 +113,7 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 		return err
 	}
 	// Nobody is left to tell of a failure, and the usual one is that it is gone.
-	w.onStop(func() { _ = w.node.Do(restoreHigh) })
+	w.onStop(func() { _ = cgfs.Undo(func() error { return w.node.Do(restoreHigh) }) })
 	mark := strconv.FormatUint(w.mark, 10)
 	if err := h.SetAttr(cgfs.AttrHigh, mark+" "+old); err != nil {
 		return err

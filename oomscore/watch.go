@@ -47,6 +47,8 @@ type Event struct {
 // removal or a neighbour's kill. Kills that the reader is not ready for are added
 // up into one event, so a slow reader loses no count and holds up nobody.
 //
+// While no descriptor is free the watch waits, and reports the kills afterwards.
+//
 // The channel is closed when ctx ends, or when the group is removed and all has been
 // read. By then the watch has released what it held. A failure comes first, as an
 // event with Err set.
@@ -85,13 +87,17 @@ func (w *killWatch) arm(h *cgfs.Handle) (err error) {
 		w.onStop(h.Hierarchy.FS.OnOOMKill(w.wake.Wake))
 	}
 	if h.V2() {
-		w.blame.witness = newWitnessV2(h)
+		w.blame.witness, err = newWitnessV2(h)
 	} else {
-		v1 := newWitnessV1(h, w.wake.Wake)
+		v1 := &witnessV1{}
 		w.blame.witness = v1
 		w.onStop(v1.close)
+		err = v1.register(h, w.wake.Wake)
 	}
-	if w.total, err = w.count(h); err != nil {
+	if err != nil {
+		return err
+	}
+	if w.seen, w.total, err = w.count(h); err != nil {
 		return err
 	}
 	w.onStop(h.BeforeRemoval(func() error {
@@ -102,33 +108,33 @@ func (w *killWatch) arm(h *cgfs.Handle) (err error) {
 	return nil
 }
 
-// count returns the kills that are new since it last succeeded.
-func (w *killWatch) count(h *cgfs.Handle) (uint64, error) {
-	var fresh uint64
-	now := make(map[cgfs.ID]uint64, len(w.seen))
-	err := h.EachOOMCounter(func(id cgfs.ID, kills uint64) {
+// count returns the subtree's counters, and how many kills they have beyond those seen.
+func (w *killWatch) count(h *cgfs.Handle) (now map[cgfs.ID]uint64, fresh uint64, err error) {
+	now = make(map[cgfs.ID]uint64, len(w.seen))
+	err = h.EachOOMCounter(func(id cgfs.ID, kills uint64) {
 		if kills > 0 {
 			now[id] = kills
 			fresh += kills - min(w.seen[id], kills)
 		}
 	})
-	if err != nil {
-		return 0, err
-	}
-	w.seen = now
-	return fresh, nil
+	return now, fresh, err
 }
 
+// scan changes nothing if it fails, so the next one finds the same kills.
 func (w *killWatch) scan() (again time.Duration, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	err = w.node.Do(func(h *cgfs.Handle) error {
-		fresh, err := w.count(h)
+		now, fresh, err := w.count(h)
 		if err != nil {
 			return err
 		}
-		w.total += fresh
-		w.pending.add(Event{Kills: fresh, Total: w.total, Cause: w.blame.look(h, fresh), Time: time.Now()})
+		cause, err := w.blame.look(h, fresh)
+		if err != nil {
+			return err
+		}
+		w.seen, w.total = now, w.total+fresh
+		w.pending.add(Event{Kills: fresh, Total: w.total, Cause: cause, Time: time.Now()})
 		again = w.blame.again()
 		return nil
 	})

@@ -65,7 +65,8 @@ func firstV1(ctx context.Context, g *cgfs.Group, h *cgfs.Handle, want list) erro
 				return err
 			}
 			done = true
-			return write(h, entries)
+			// Tasks must not be left with the empty list.
+			return cgfs.Undo(func() error { return write(h, entries) })
 		})
 		return done, err
 	})
@@ -87,8 +88,8 @@ func paused(ctx context.Context, g *cgfs.Group, f func() error) error {
 	}
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if g.Freeze(brief) != nil {
-		if err := ctx.Err(); err != nil {
+	if err := g.Freeze(brief); err != nil {
+		if err := errs.Join(cgfs.OnlyShortage(err), ctx.Err()); err != nil {
 			return err
 		}
 		return f()
@@ -149,7 +150,7 @@ func replaceV1(top *cgfs.Handle, want list) error {
 		if err := set(c.Node, target); err != nil {
 			failures := []error{err}
 			for _, c := range tree {
-				failures = append(failures, set(c.Node, c.old))
+				failures = append(failures, cgfs.Undo(func() error { return set(c.Node, c.old) }))
 			}
 			return errs.Join(failures...)
 		}

@@ -11,6 +11,8 @@ const (
 const (
 	// AttrClaimed marks a parent as made, or adopted, by Claim.
 	AttrClaimed = "claimed"
+	// AttrCreated is a time, in nanoseconds since 1970, by which the cgroup had been made.
+	AttrCreated = "created"
 	// AttrLent marks a cgroup that passes controllers on only because of Lend.
 	AttrLent = "lent"
 	// AttrHigh holds the mark that a watch set, a space, and the value that it replaced.

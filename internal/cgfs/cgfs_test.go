@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 func TestStoredNames(t *testing.T) {
 	for stored, name := range map[string]string{
 		"user.corral.": userAttr, "trusted.corral.": trustedAttr,
-		"claimed": AttrClaimed, "lent": AttrLent, "high": AttrHigh,
+		"claimed": AttrClaimed, "created": AttrCreated, "lent": AttrLent, "high": AttrHigh,
 		"task": AttrTask, "shared": SharedTask, "killed": AttrKilled,
 		"structural": AttrStructural, "cpuset": MarkPool, "cpuset.task": MarkTask,
 		"cpuset.system": AttrSystemCPUs, "cpuset.cpus": AttrCPUs, "cpuset.parent": AttrParentCPUs,

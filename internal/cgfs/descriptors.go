@@ -34,6 +34,15 @@ func OutOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
+// OnlyShortage drops any error but a lack of descriptors. It is for a read that may go
+// unanswered, as long as a second try would not have done better.
+func OnlyShortage(err error) error {
+	if OutOfDescriptors(err) {
+		return err
+	}
+	return nil
+}
+
 // AwaitDescriptors calls f, and again for as long as it runs out of descriptors. If ctx
 // ends first, the error has both causes.
 func AwaitDescriptors(ctx context.Context, f func() error) error {

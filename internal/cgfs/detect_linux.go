@@ -69,7 +69,7 @@ func Detect(base string, wanted Controller) (*Host, error) {
 			return cmp.Or(rank(a)-rank(b), len(a.Root)-len(b.Root), len(a.Mount)-len(b.Mount))
 		})
 	}
-	return NewHost(chosen, wanted, whyMissing()), nil
+	return NewHost(chosen, wanted, whyMissing(mounts)), nil
 }
 
 // reachable returns the mounts that no other mount hides.
@@ -122,7 +122,7 @@ func inspect(m *mountinfo.Info) (Hierarchy, error) {
 
 // whyMissing says, for each controller, why it would be in none of the chosen
 // hierarchies. What cannot be read only makes the reasons vaguer.
-func whyMissing() map[Controller]string {
+func whyMissing(mounts []*mountinfo.Info) map[Controller]string {
 	why := map[Controller]string{}
 	if table, err := os.ReadFile("/proc/cgroups"); err == nil {
 		for c := range All.Each() {
@@ -138,6 +138,13 @@ func whyMissing() map[Controller]string {
 				why[ParseControllers(f[0])] = "it is bound to a v1 hierarchy that is not mounted here"
 			default:
 				why[ParseControllers(f[0])] = "it is neither mounted on v1 nor offered by the top of the v2 mount"
+			}
+		}
+	}
+	for _, m := range mounts {
+		if options := strings.Split(m.VFSOptions, ","); slices.Contains(options, "noprefix") {
+			for c := range ParseControllers(options...).Each() {
+				why[c] = m.Mountpoint + " is mounted with noprefix, which gives its files other names"
 			}
 		}
 	}

@@ -91,7 +91,7 @@ func (g *Group) restoreAccess() error {
 	if !g.Owned() {
 		return nil
 	}
-	return onlyShortage(g.eachCounted(func(top *Handle) error {
+	return OnlyShortage(g.eachCounted(func(top *Handle) error {
 		return top.Walk(func(h *Handle) error {
 			if d, ok := h.Raw.(interface{ restoreAccess() error }); ok {
 				return h.Explain("list", "", d.restoreAccess())
@@ -99,14 +99,6 @@ func (g *Group) restoreAccess() error {
 			return nil
 		})
 	}))
-}
-
-// onlyShortage drops any error but a lack of descriptors.
-func onlyShortage(err error) error {
-	if OutOfDescriptors(err) {
-		return err
-	}
-	return nil
 }
 
 // dwindled reports whether some processes have gone and none has come, as when
@@ -156,7 +148,7 @@ func (g *Group) killThoroughly(ctx context.Context, wait time.Duration) error {
 		}
 		err = g.do(freezer, func(h *Handle) error { return h.setFrozen(true) })
 		froze = err == nil
-		return onlyShortage(err)
+		return OnlyShortage(err)
 	})
 	if err != nil {
 		return err
@@ -201,7 +193,7 @@ func (g *Group) thawKilled() error {
 			err = h.thaw()
 			return nil
 		})
-		return cmp.Or(err, onlyShortage(beneath))
+		return cmp.Or(err, OnlyShortage(beneath))
 	}))
 }
 

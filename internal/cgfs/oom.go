@@ -103,7 +103,7 @@ func (n Node) announceRemoval() error {
 		return err
 	})
 	if OutOfDescriptors(err) || kills == 0 {
-		return onlyShortage(err)
+		return OnlyShortage(err)
 	}
 	var looks []func() error
 	lastLooks.Lock()
