@@ -74,7 +74,7 @@ func Existing() ClaimOption {
 func (h *Host) Claim(ctx context.Context, name string, opts ...ClaimOption) (*Group, error) {
 	g, err := h.claim(ctx, name, apply(claimConfig{}, opts))
 	if err != nil {
-		return nil, fmt.Errorf("claim cgroup %s: %w", name, err)
+		return nil, fmt.Errorf("claim cgroup %s: %w", cgfs.Short(name), err)
 	}
 	return (*Group)(g), nil
 }
@@ -85,7 +85,7 @@ func (h *Host) Claim(ctx context.Context, name string, opts ...ClaimOption) (*Gr
 func (h *Host) ClaimLocation(name string, opts ...ClaimOption) (Location, error) {
 	plans, err := h.planAll(name, apply(claimConfig{}, opts))
 	if err != nil {
-		return Location{}, fmt.Errorf("claim cgroup %s: %w", name, err)
+		return Location{}, fmt.Errorf("claim cgroup %s: %w", cgfs.Short(name), err)
 	}
 	var nodes []cgfs.Node
 	for _, plan := range plans {
@@ -180,7 +180,7 @@ func (h *Host) places(name string, c claimConfig) ([]cgfs.Node, error) {
 				return cgfs.Node{}, err
 			}
 			if path.Base(rel) != name {
-				return cgfs.Node{}, errs.Invalidf("%s is the location of another cgroup", p)
+				return cgfs.Node{}, errs.Invalidf("%s is the location of another cgroup", cgfs.Short(p))
 			}
 			return hier.Lookup(path.Dir(rel))
 		})

@@ -80,7 +80,7 @@ func apply[C any, O ~func(*C)](config C, opts []O) C {
 func parseControllers(names []string) (cgfs.Controller, error) {
 	for _, name := range names {
 		if cgfs.ParseControllers(name) == 0 {
-			return 0, errs.Invalidf("unknown controller %q: want one of %s", name, cgfs.All)
+			return 0, errs.Invalidf("unknown controller %.80q: want one of %s", name, cgfs.All)
 		}
 	}
 	return cgfs.ParseControllers(names...), nil
@@ -118,7 +118,7 @@ func (h *Host) Self() (*Group, error) {
 func (h *Host) Open(path string) (*Group, error) {
 	nodes, err := h.lookupAll(path)
 	if err != nil {
-		return nil, fmt.Errorf("open cgroup %s: %w", path, err)
+		return nil, fmt.Errorf("open cgroup %s: %w", cgfs.Short(path), err)
 	}
 	return (*Group)(cgfs.NewGroup(h.seam(), nodes...)), nil
 }
@@ -190,7 +190,7 @@ func (h *Host) OpenAt(loc Location) (*Group, error) {
 		err = nodes[i].Do((*cgfs.Handle).CanJoin)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open cgroup %s: %w", loc, err)
+		return nil, fmt.Errorf("open cgroup %s: %w", cgfs.Short(loc.String()), err)
 	}
 	g := cgfs.NewGroup(h.seam(), nodes...)
 	if cpuset, err := g.Node(cgfs.Cpuset); err == nil && cpuset.Hierarchy.Controllers == cgfs.Cpuset {
@@ -241,7 +241,7 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 			return nil, errs.Invalidf("%s", err.Error())
 		}
 		if other := h.mountOf(loc.V1[name]); other != nil && other != hier {
-			return nil, errs.Invalidf("%s is not in the %s hierarchy at %s", loc.V1[name], name, hier.Mount)
+			return nil, errs.Invalidf("%s is not in the %s hierarchy at %s", cgfs.Short(loc.V1[name]), name, hier.Mount)
 		}
 		node, err := find(hier, loc.V1[name])
 		if err != nil {
