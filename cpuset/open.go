@@ -192,7 +192,7 @@ func ensurePool(top *cgfs.Handle, name string) (cgfs.Node, error) {
 	if !top.Owned && len(children)+len(pids) > 0 {
 		return cgfs.Node{}, fmt.Errorf("%s is in use by another manager: %w", h.Dir(), cgfs.ErrBorrowed)
 	}
-	return h.Node, h.SetAttr(cgfs.AttrStructural, cgfs.MarkPool)
+	return h.Node, errs.Join(h.MakeReadable(), h.SetAttr(cgfs.AttrStructural, cgfs.MarkPool))
 }
 
 // prepare does what a new partition needs once.

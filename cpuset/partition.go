@@ -174,7 +174,7 @@ func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits
 		return g, err
 	}
 	defer h.Close()
-	if err := copyMems(h, s.reserve); err != nil {
+	if err := errs.Join(h.MakeReadable(), copyMems(h, s.reserve)); err != nil {
 		return g, err
 	}
 	if err := h.Write(cpusFile, cpus.String()); err != nil || h.V2() {

@@ -15,6 +15,18 @@ const (
 	AttrCreated = "created"
 	// AttrLent marks a cgroup that passes controllers on only because of Lend.
 	AttrLent = "lent"
+	// AttrTop marks a cgroup that Create made in a borrowed one.
+	AttrTop = "top"
+	// AttrGiven, on a claimed v1 cpuset, holds the memory nodes and CPUs that Claim last
+	// gave it, and a number that tells which CPUs have come online since.
+	AttrGiven = "cpuset.given"
+	// AttrSwappiness holds a v1 cgroup's own swappiness while a SwapMax of 0 overrules it.
+	AttrSwappiness = "swappiness"
+	// AttrIOMax marks a v1 cgroup whose rate limits are passed down to its children, and
+	// lists those of its own that its parent's overrule.
+	AttrIOMax = "io.max"
+	// [MemoryMin] and [MemoryLow] are attributes too: see [Handle.CoverChildren].
+
 	// AttrHigh holds the mark that a watch set, a space, and the value that it replaced.
 	AttrHigh = "high"
 

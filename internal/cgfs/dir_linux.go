@@ -21,6 +21,7 @@ type kernelDir struct {
 	dirfd  int
 	path   string
 	info   Info
+	mode   uint32
 	locked bool
 }
 
@@ -60,7 +61,7 @@ func openDir(at int, name, path string) (Dir, error) {
 		unix.Close(fd)
 		return nil, err
 	}
-	return &kernelDir{dirfd: fd, path: path, info: infoOf(&st)}, nil
+	return &kernelDir{dirfd: fd, path: path, info: infoOf(&st), mode: st.Mode}, nil
 }
 
 func infoOf(st *unix.Stat_t) Info {

@@ -138,10 +138,13 @@ func (g *Group) rmdirTree(n Node) error {
 			_, err = n.stat()
 		}
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = n.rmdir()
 	}
-	return n.rmdir()
+	if err == nil {
+		n.releaseProtection()
+	}
+	return err
 }
 
 func (n Node) rmdir() error { return n.pathError("rmdir", n.Hierarchy.FS.Rmdir(n.Dir())) }

@@ -125,7 +125,7 @@ func (h *Handle) Mkdir(name string) (*Handle, error) {
 	child, err := h.Child(name)
 	if err == nil {
 		child.Owned = true
-		if err = child.FillCpuset(h); err == nil {
+		if err = errs.Join(child.MakeReadable(), child.FillCpuset(h)); err == nil {
 			return child, nil
 		}
 		child.Close()
@@ -153,7 +153,10 @@ func (h *Handle) FillCpuset(parent *Handle) error {
 		if value, err = parent.Read(file); err != nil {
 			return err
 		}
-		if err := h.Write(file, value); err != nil {
+		if err = h.Write(file, value); errors.Is(err, syscall.EINVAL) {
+			err = h.fillBesideExclusive(parent, file)
+		}
+		if err != nil {
 			return err
 		}
 	}

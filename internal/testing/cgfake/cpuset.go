@@ -70,6 +70,7 @@ func addCpuset() {
 		effective := func(c *cgroup) string { return c.effective(name).String() }
 		filesV1[name] = &control{controller: cgfs.Cpuset, write: writeCpuset}
 		filesV1["cpuset.effective_"+kind] = &control{controller: cgfs.Cpuset, read: effective}
+		filesV1[strings.TrimSuffix(name, "s")+"_exclusive"] = &control{controller: cgfs.Cpuset, initial: "0"}
 		filesV2[name] = &control{cgfs.Cpuset, belowRoot, "", nil, writeCpuset}
 		filesV2[name+".effective"] = &control{controller: cgfs.Cpuset, read: effective}
 	}
