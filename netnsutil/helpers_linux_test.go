@@ -19,6 +19,7 @@ import (
 	"github.com/corral/corral/internal/osthread"
 	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/internal/nettest"
 )
 
 func init() {
@@ -61,15 +62,7 @@ type kernel struct {
 }
 
 func newKernel(t testing.TB) *kernel {
-	needKernel(t)
-	top := filepath.Join("/run", testenv.Name())
-	must.NoError(t, os.Mkdir(top, 0o755))
-	must.NoError(t, unix.Mount("tmpfs", top, "tmpfs", 0, "mode=755"))
-	t.Cleanup(func() {
-		must.NoError(t, unix.Unmount(top, unix.MNT_DETACH))
-		must.NoError(t, os.Remove(top))
-	})
-	return &kernel{t: t, dir: filepath.Join(top, "netns"), procs: map[string]*exec.Cmd{}}
+	return &kernel{t: t, dir: nettest.NamesDir(t), procs: map[string]*exec.Cmd{}}
 }
 
 func (k *kernel) path(name string) string   { return filepath.Join(k.dir, name) }

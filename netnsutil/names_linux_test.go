@@ -23,6 +23,7 @@ import (
 	"github.com/corral/corral/internal/osthread"
 	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/internal/nettest"
 )
 
 func backdate(t *testing.T, path string) {
@@ -31,7 +32,7 @@ func backdate(t *testing.T, path string) {
 }
 
 func TestWorksWithIPNetns(t *testing.T) {
-	needKernel(t)
+	nettest.NeedKernel(t)
 	if out, _ := exec.Command("ip", "-V").Output(); !bytes.Contains(out, []byte("iproute2")) {
 		t.Skip("needs iproute2")
 	}
@@ -102,7 +103,7 @@ func TestAdoptsNamesOlderThanTheSharedMount(t *testing.T) {
 }
 
 func TestOtherLibrariesOpenOurNames(t *testing.T) {
-	needKernel(t)
+	nettest.NeedKernel(t)
 	name := testenv.Name()
 	s, err := netnsutil.NewStore("driver")
 	must.NoError(t, err)

@@ -9,10 +9,11 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/internal/nettest"
 )
 
 func realMachine(t *testing.T) machine {
-	needKernel(t)
+	nettest.NeedKernel(t)
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // A Handle is an open network namespace. Its inode number cannot be reused until Close.
@@ -83,6 +84,16 @@ func (h *Handle) ID() (ID, error) {
 		id.Ctime = h.stat.Ctim.Nano()
 	}
 	return id, nil
+}
+
+// Identity adds the boot to ID.
+func (h *Handle) Identity() (Identity, error) {
+	boot, err := sys.BootID()
+	if err != nil {
+		return Identity{}, err
+	}
+	id, err := h.ID()
+	return Identity{boot, id.Inode, id.Cookie, id.Ctime}, err
 }
 
 // isHost reports whether h is home, the process's, PID 1's or the initial namespace.

@@ -90,6 +90,15 @@ type ID struct {
 	Ctime  int64  // of the inode, in ns; set only in place of a cookie
 }
 
+// An Identity tells a namespace from every other, of any boot. It is part of the
+// records of package netnscni.
+type Identity struct {
+	Boot   string `json:"boot_id"`
+	Inode  uint64 `json:"inode"`
+	Cookie uint64 `json:"cookie,omitempty"`
+	Ctime  int64  `json:"ctime_ns,omitempty"`
+}
+
 // A Namespace is an open network namespace.
 type Namespace interface {
 	ID() (ID, error)
