@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/netnscni"
 	"github.com/corral/corral/netnsutil/netnsdial"
 	"github.com/corral/corral/netnsutil/netnstest"
 )
@@ -50,5 +51,32 @@ func ExampleSandbox() {
 			}
 			defer listener.Close()
 		})
+	}
+}
+
+// A test that a driver releases its CNI leases after a reboot.
+func ExampleHost_Leases() {
+	_ = func(t *testing.T) {
+		host := netnstest.New(t)
+		cni, err := netnscni.New(t.TempDir() + "/cni")
+		if err != nil {
+			t.Fatal(err)
+		}
+		path, err := host.Store("my-driver").Create(t.Context(), "task")
+		if err != nil {
+			t.Fatal(err)
+		}
+		list := []byte(`{"cniVersion": "1.0.0", "name": "tasks", "type": "bridge"}`)
+		if _, err := cni.Add(t.Context(), path, netnscni.Config{List: list}); err != nil {
+			t.Fatal(err)
+		}
+		host.Reboot()
+
+		if _, err := cni.Reconcile(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if leases := host.Leases(); len(leases) > 0 {
+			t.Errorf("leaked %v", leases)
+		}
 	}
 }

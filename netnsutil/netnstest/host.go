@@ -33,20 +33,31 @@ type Host struct {
 	locked     map[string]bool
 	failCreate map[string]error
 	failDelete map[string]error
+
+	failConnect map[string]error
+	failRelease map[string]error
+	leases      map[string]lease // by container ID
 }
 
 // New returns a Host without namespaces, which goes when the test ends.
 func New(t testing.TB) *Host {
 	t.Helper()
-	dir := filepath.Join(t.TempDir(), fakeDir)
-	if err := os.Mkdir(dir, 0o755); err != nil {
+	dir, err := filepath.EvalSymlinks(t.TempDir()) // as netnscni does with a path
+	if err == nil {
+		dir = filepath.Join(dir, fakeDir)
+		err = os.Mkdir(dir, 0o755)
+	}
+	if err != nil {
 		t.Fatalf("netnstest: %v", err)
 	}
-	return &Host{
+	h := &Host{
 		t: t, dir: dir, start: time.Now(),
 		names: map[string]*namespace{}, records: map[string][]byte{}, locked: map[string]bool{},
 		failCreate: map[string]error{}, failDelete: map[string]error{},
+		failConnect: map[string]error{}, failRelease: map[string]error{}, leases: map[string]lease{},
 	}
+	t.Cleanup(nsys.RegisterFake(dir, network{h}))
+	return h
 }
 
 // Option puts a Store on h, for code that calls [netnsutil.NewStore] itself.
@@ -100,6 +111,20 @@ func (h *Host) Remove(name string) {
 	}
 }
 
+// Reboot ends every namespace and empties /run, where Stores keep their records. The
+// leases of CNI plugins stay.
+func (h *Host) Reboot() {
+	h.t.Helper()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	clear(h.records)
+	for name := range h.names {
+		if err := h.unbind(name); err != nil {
+			h.t.Fatalf("netnstest: reboot: %v", err)
+		}
+	}
+}
+
 // SetInUse says whether the namespace has processes inside.
 // [netnsutil.KillInUse] ends them.
 func (h *Host) SetInUse(name string, inUse bool) {
@@ -150,7 +175,7 @@ func (h *Host) uptime() time.Duration { return time.Hour + time.Since(h.start) +
 
 func (h *Host) newNamespace() *namespace {
 	h.serial++
-	return &namespace{host: h, serial: h.serial, born: h.uptime()}
+	return &namespace{host: h, serial: h.serial, born: h.uptime(), links: map[string]*link{}}
 }
 
 func (h *Host) bind(name string, ns *namespace) error {

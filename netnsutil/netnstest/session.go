@@ -105,20 +105,30 @@ func (s recordFile) Unlock() {
 	delete(s.locked, s.name)
 }
 
-// A fake namespace has one name and no links.
+// A fake namespace has one name.
 type namespace struct {
 	host     *Host
 	serial   uint64
 	born     time.Duration
 	occupied bool
+	links    map[string]*link
 }
 
-func (n *namespace) ID() (nsys.ID, error)              { return nsys.ID{Inode: n.serial, Cookie: n.serial}, nil }
-func (*namespace) IsHost() (bool, error)               { return false, nil }
-func (*namespace) Aliased() (bool, error)              { return false, nil }
-func (*namespace) FreeLinks(ctx context.Context) error { return ctx.Err() }
-func (*namespace) Killable() error                     { return nil }
-func (*namespace) Close()                              {}
+func (n *namespace) ID() (nsys.ID, error) { return nsys.ID{Inode: n.serial, Cookie: n.serial}, nil }
+func (*namespace) IsHost() (bool, error)  { return false, nil }
+func (*namespace) Aliased() (bool, error) { return false, nil }
+func (*namespace) Killable() error        { return nil }
+func (*namespace) Close()                 {}
+
+func (n *namespace) FreeLinks(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	n.host.mu.Lock()
+	defer n.host.mu.Unlock()
+	clear(n.links)
+	return nil
+}
 
 func (n *namespace) Occupied() (bool, error) {
 	n.host.mu.Lock()
