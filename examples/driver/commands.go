@@ -96,6 +96,12 @@ func configFlags(flags *flag.FlagSet) *Config {
 	filled("dir", "working `directory`", func(s string) error { config.Dir = s; return nil })
 	filled("user", "`name` or number of the user to run as", func(s string) error { config.User = s; return nil })
 	flags.BoolVar(&config.NetNS, "netns", false, "give the task a network namespace, with only loopback")
+	filled("address", "like -netns, but with this `address`, such as 10.88.0.2/24, which the host can reach", func(s string) error {
+		config.NetNS = true
+		return config.Address.UnmarshalText([]byte(s))
+	})
+	filled("gateway", "the host's `address` for -address; the default is the subnet's first", func(s string) error { return config.Gateway.UnmarshalText([]byte(s)) })
+	filled("bridge", "`name` of a bridge for -address to join, which has the gateway", func(s string) error { config.Bridge = s; return nil })
 	flags.BoolVar(&config.BestEffort, "best-effort", false, "start without whatever this host cannot enforce")
 	return config
 }

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/netnsutil/netnslink"
 )
 
 // Config is what a task asks for.
@@ -19,6 +22,10 @@ type Config struct {
 	User   string            `json:"user,omitempty"`
 	Limits cgroupslib.Limits `json:"limits,omitzero"`
 	NetNS  bool              `json:"netns,omitempty"`
+	// Address connects the namespace to the host, which is Gateway, perhaps on a Bridge.
+	Address netip.Prefix `json:"address,omitzero"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	Bridge  string       `json:"bridge,omitempty"`
 	// CPUs, or any so many Cores, are for the task to have to itself.
 	CPUs  cpuset.Set `json:"cpus,omitzero"`
 	Cores int        `json:"cores,omitempty"`
@@ -31,10 +38,18 @@ func (c Config) check() error {
 	if c.Cores > 0 && !c.CPUs.IsEmpty() {
 		err = errors.Join(err, errors.New("give -cpus or -cores, not both"))
 	}
+	if !c.Address.IsValid() && (c.Gateway.IsValid() || c.Bridge != "") {
+		err = errors.Join(err, errors.New("-gateway and -bridge need -address"))
+	}
 	if len(c.Argv) > 0 && strings.HasPrefix(c.Argv[0], "-") {
 		err = errors.Join(err, fmt.Errorf("%s is no program: flags come before the task's name", c.Argv[0]))
 	}
 	return err
+}
+
+// veth makes the subnet's first address the gateway, unless one was given.
+func (c Config) veth() netnslink.VethConfig {
+	return netnslink.VethConfig{Address: c.Address, Gateway: cmp.Or(c.Gateway, c.Address.Masked().Addr().Next()), Bridge: c.Bridge}
 }
 
 // Record is what is stored of a task: what it asked for, and what it got.

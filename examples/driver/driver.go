@@ -13,6 +13,7 @@ import (
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/netnslink"
 	"github.com/corral/corral/procs"
 )
 
@@ -102,12 +103,15 @@ func (d *Driver) isolate(ctx context.Context, p *parent, r *Record, spec *procs.
 	if err != nil {
 		return err
 	}
-	if spec.SupervisorCgroup, err = p.supervisors(ctx); err != nil || !r.NetNS {
+	if spec.SupervisorCgroup, err = p.supervisors(ctx); err != nil || !r.NetNS && !r.Address.IsValid() {
 		return err
 	}
 	spec.NetNS, err = d.netns.Create(ctx, d.netnsName(r.Name))
 	if errors.Is(err, fs.ErrPermission) {
 		return r.doWithout("NetNS", err)
+	}
+	if err == nil && r.Address.IsValid() { // the link goes when the namespace is deleted
+		_, err = netnslink.Veth(ctx, spec.NetNS, r.veth())
 	}
 	return err
 }
@@ -174,6 +178,7 @@ func (d *Driver) Exec(ctx context.Context, name string, cmd procs.Command) (proc
 type Usage struct {
 	Cgroup    cgroupslib.Stats    `json:"cgroup"`
 	Processes []procs.ProcessInfo `json:"processes"`
+	Network   *netnslink.Counters `json:"network,omitzero"`
 }
 
 // Stats takes one sample.
@@ -186,7 +191,27 @@ func (d *Driver) Stats(ctx context.Context, name string) (u Usage, err error) {
 	if u.Processes, err = task.Processes(); err == nil && task.Cgroup() != nil {
 		u.Cgroup, err = task.Cgroup().Stats()
 	}
+	if err == nil {
+		u.Network, err = d.traffic(ctx, name)
+	}
 	return u, err
+}
+
+// traffic returns nil for a task without a link of its own.
+func (d *Driver) traffic(ctx context.Context, name string) (*netnslink.Counters, error) {
+	r, err := d.state.record(name)
+	if err != nil || !r.Address.IsValid() {
+		return nil, err
+	}
+	path, err := d.netns.Path(d.netnsName(name))
+	if err != nil {
+		return nil, err
+	}
+	traffic, err := netnslink.Stats(ctx, path)
+	if err != nil {
+		return nil, ignore(err, fs.ErrNotExist) // best effort did without the namespace
+	}
+	return &traffic.Total, nil
 }
 
 // Stop ends all the task's processes. Its exit, logs and CPUs stay until Destroy.

@@ -76,8 +76,11 @@ func usageTable(u Usage) string {
 	s := u.Cgroup
 	s.CPU.Total.Value = s.CPU.Total.Value.Round(time.Millisecond)
 	table := row("CPU", "MEMORY", "PEAK", "THREADS", "OOM KILLS") +
-		row(s.CPU.Total, mebibytes(s.Memory.Current), mebibytes(s.Memory.Peak), s.Pids.Current, s.Memory.OOMKills) +
-		"\n" + row("PID", "CPU", "RSS", "NAME")
+		row(s.CPU.Total, mebibytes(s.Memory.Current), mebibytes(s.Memory.Peak), s.Pids.Current, s.Memory.OOMKills)
+	if u.Network != nil {
+		table += "\n" + row("BYTES RECEIVED", "BYTES SENT") + row(u.Network.RxBytes, u.Network.TxBytes)
+	}
+	table += "\n" + row("PID", "CPU", "RSS", "NAME")
 	for _, p := range u.Processes {
 		table += row(p.PID, p.UserTime+p.SystemTime, mebibytes(cgroupslib.Metric[uint64]{Value: uint64(p.RSS), Valid: true}), p.Name)
 	}

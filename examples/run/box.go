@@ -12,6 +12,7 @@ import (
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/netnslink"
 )
 
 // box is what the command runs in. Each part is nil until it is made.
@@ -40,10 +41,17 @@ func (b *box) make(ctx context.Context) error {
 	if err == nil {
 		b.netnsPath, err = store.Create(ctx, b.name)
 	}
-	if errors.Is(err, fs.ErrPermission) {
+	switch {
+	case errors.Is(err, fs.ErrPermission) && b.veth.Address.IsValid():
+		return b.doWithout("-address", err)
+	case errors.Is(err, fs.ErrPermission):
 		return b.doWithout("-netns", err)
-	} else if err == nil {
-		b.store = store
+	case err != nil:
+		return err
+	}
+	// The link goes when the store deletes the namespace.
+	if b.store = store; b.veth.Address.IsValid() {
+		_, err = netnslink.Veth(ctx, b.netnsPath, b.veth)
 	}
 	return err
 }

@@ -16,12 +16,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
 	"log"
+	"net/netip"
 	"os"
 	"os/signal"
 	"strconv"
@@ -31,6 +33,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
+	"github.com/corral/corral/netnsutil/netnslink"
 	"github.com/corral/corral/procs"
 )
 
@@ -41,6 +44,7 @@ type options struct {
 	cpus              cpuset.Set
 	cores             uint
 	netns, bestEffort bool
+	veth              netnslink.VethConfig
 	score             *int
 	user              string
 	grace             time.Duration
@@ -64,6 +68,15 @@ func parse(args []string) (o options, err error) {
 	})
 	f.UintVar(&o.cores, "cores", 0, "run on this `number` of CPUs, picked as whole cores on near nodes; other runs pick the same ones")
 	f.BoolVar(&o.netns, "netns", false, "run in a new network namespace, with only loopback")
+	f.Func("address", "like -netns, but with this `address`, such as 10.88.0.2/24, which the host can reach", func(text string) (err error) {
+		o.veth.Address, err = netip.ParsePrefix(text)
+		return err
+	})
+	f.Func("gateway", "the host's `address` for -address; the default is the subnet's first", func(text string) (err error) {
+		o.veth.Gateway, err = netip.ParseAddr(text)
+		return err
+	})
+	f.StringVar(&o.veth.Bridge, "bridge", "", "the `name` of a bridge for -address to join, which has the gateway")
 	f.Func("oom-score-adj", "OOM `score`, -1000 to 1000", func(text string) error {
 		n, err := strconv.Atoi(text)
 		o.score = &n
@@ -84,11 +97,17 @@ func parse(args []string) (o options, err error) {
 	if n, set := o.limits.MemoryMax.Value(); set && n != cgroupslib.Unlimited {
 		o.limits.SwapMax = cgroupslib.Max(0)
 	}
+	if o.veth.Address.IsValid() {
+		o.netns = true
+		o.veth.Gateway = cmp.Or(o.veth.Gateway, o.veth.Address.Masked().Addr().Next())
+	}
 	switch err = o.limits.Validate(); {
 	case len(o.argv) == 0:
 		err = errors.New("no command; see -help")
 	case o.cores > 0 && !o.cpus.IsEmpty():
 		err = errors.New("give -cpus or -cores, not both")
+	case !o.veth.Address.IsValid() && o.veth != netnslink.VethConfig{}:
+		err = errors.New("-gateway and -bridge need -address")
 	case o.grace < 0:
 		err = errors.New("-grace must not be negative")
 	}

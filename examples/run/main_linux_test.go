@@ -108,6 +108,8 @@ func TestExitCodes(t *testing.T) {
 		{"-cpus|3-1|true", 125, "3-1"},
 		{"-cpus|0|-cores|1|true", 125, "not both"},
 		{"-oom-score-adj|1001|true", 125, "1001"},
+		{"-address|10.88.0.2|true", 125, "no '/'"},
+		{"-gateway|10.88.0.1|true", 125, "need -address"},
 		{"--", 125, "no command"},
 		{"-help", 0, "usage"},
 	} {
