@@ -36,11 +36,11 @@ func (h *Host) SetCounters(name, link string, c netnslink.Counters) {
 	h.t.Helper()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l := h.find(name).links[link]
-	if l == nil {
+	if l := h.find(name).links[link]; l != nil {
+		l.counters = c
+	} else {
 		h.t.Fatalf("netnstest: namespace %q has no link %q", name, link)
 	}
-	l.counters = c
 }
 
 // FailConnect makes [netnslink.Veth], and CNI's ADD and CHECK, fail with err for the
