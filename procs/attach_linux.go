@@ -3,13 +3,13 @@ package procs
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"sort"
 	"syscall"
 	"time"
 
@@ -19,6 +19,7 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
@@ -111,8 +112,9 @@ func readRecord(dir *taskstate.Dir, path string) (*taskstate.Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	record.Supervisor.StateDir = path
-	return record, makeAbsolute(&record.Supervisor.StateDir)
+	path, err = launch.Absolute(path)
+	record.Supervisor.StateDir = taskstate.Text(path)
+	return record, err
 }
 
 // lockStateDir waits for a start that is under way.
@@ -150,7 +152,7 @@ func list(ctx context.Context, parent string) ([]State, error) {
 	if err := errs.NeedContext(ctx); err != nil {
 		return nil, err
 	}
-	entries, err := readDir(parent)
+	entries, err := os.ReadDir(parent)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -166,18 +168,6 @@ func list(ctx context.Context, parent string) ([]State, error) {
 		states = append(states, state)
 	}
 	return states, nil
-}
-
-// readDir is os.ReadDir, which would link a sort of its own.
-func readDir(path string) ([]fs.DirEntry, error) {
-	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	entries, err := dir.ReadDir(-1)
-	sort.Slice(entries, func(i, j int) bool { return entries[i].Name() < entries[j].Name() })
-	return entries, err
 }
 
 func (s *State) read(ctx context.Context) error {
@@ -274,7 +264,7 @@ func adopt(ctx context.Context, p Process, g *cgroupslib.Group, o attachOptions)
 	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
-	record := &taskstate.Task{Version: taskstate.Version, ID: newID(), Process: p.id()}
+	record := &taskstate.Task{Version: taskstate.Version, ID: rand.Text(), Process: p.id()}
 	var err error
 	if g != nil {
 		err = adoptCgroup(ctx, record, (*cgfs.Group)(g))
@@ -298,7 +288,7 @@ func adoptCgroup(ctx context.Context, record *taskstate.Task, g *cgfs.Group) err
 	if err := g.Guard(); err != nil {
 		return err
 	}
-	hold, err := g.Hold(ctx, lockPatience)
+	hold, err := g.Hold(ctx, lockTimeout)
 	if err != nil {
 		return err
 	}

@@ -40,10 +40,10 @@ func BenchmarkStartStop(b *testing.B) {
 		})
 	}
 	bench("direct", nil, procs.Spec{})
-	bench("helper", nil, procs.Spec{Rlimits: viaHelper})
+	bench("helper", nil, procs.Spec{Helper: viaHelper})
 	bench("supervised", nil, procs.Spec{StateDir: stateDir(b)})
 	bench("v2-direct", testcg.Unified, procs.Spec{})
-	bench("v2-helper", testcg.Unified, procs.Spec{Rlimits: viaHelper})
+	bench("v2-helper", testcg.Unified, procs.Spec{Helper: viaHelper})
 	bench("host-cgroup", func(t testing.TB) *cgroupslib.Host { return testcg.Host(t) }, procs.Spec{})
 }
 

@@ -16,9 +16,6 @@ import (
 	"github.com/corral/corral/procs"
 )
 
-// noHelper makes a start fail unless it is direct.
-const noHelper = "/nowhere"
-
 func v1Group(t *testing.T, limits cgroupslib.Limits) *cgroupslib.Group {
 	testenv.Root(t)
 	if testcg.Host(t).Mode() == cgroupslib.V2 {
@@ -32,7 +29,8 @@ func v1Group(t *testing.T, limits cgroupslib.Limits) *cgroupslib.Group {
 
 func TestV1StartNeedsNoHelper(t *testing.T) {
 	g := v1Group(t, cgroupslib.Limits{PidsMax: cgroupslib.Max(1)})
-	task := start(t, procs.Spec{Argv: sleeper(), Cgroup: g, Helper: noHelper})
+	var task *procs.Task
+	must.Zero(t, helpersRun(t, func() { task = start(t, procs.Spec{Argv: sleeper(), Cgroup: g}) }))
 	for _, n := range (*cgfs.Group)(g).Nodes() {
 		must.Eq(t, strconv.Itoa(task.PID()), testcg.Read(t, g, n.Hierarchy.Controllers, "tasks"))
 	}
@@ -41,8 +39,7 @@ func TestV1StartNeedsNoHelper(t *testing.T) {
 		return len(fds) == 3
 	})
 
-	_, err := procs.Start(testenv.Context(t), procs.Spec{Argv: sleeper(), Cgroup: g, Helper: noHelper, IfOccupied: procs.Share})
-	must.ErrorContains(t, err, noHelper)
+	must.Positive(t, helpersRun(t, func() { start(t, procs.Spec{Argv: sleeper(), Cgroup: g, IfOccupied: procs.Share}) }))
 }
 
 // The kernel would move the caller's pages along with the child.
@@ -52,15 +49,13 @@ func TestV1StartOnOtherMemoryNodesUsesTheHelper(t *testing.T) {
 		t.Skip("needs two memory nodes")
 	}
 	must.NoError(t, os.WriteFile(filepath.Join(g.Dir("cpuset"), "cpuset.mems"), []byte("1"), 0))
-	_, err := procs.Start(testenv.Context(t), procs.Spec{Argv: sleeper(), Cgroup: g, Helper: noHelper})
-	must.ErrorContains(t, err, noHelper)
-	start(t, procs.Spec{Argv: sleeper(), Cgroup: g})
+	must.Positive(t, helpersRun(t, func() { start(t, procs.Spec{Argv: sleeper(), Cgroup: g}) }))
 }
 
 // The child shares the caller's memory, so killing it for that would kill both.
 func TestV1StartWithoutMemorySparesTheCaller(t *testing.T) {
 	g := v1Group(t, cgroupslib.Limits{MemoryMax: cgroupslib.Max(4096), SwapMax: cgroupslib.Max(0)})
-	if task, err := procs.Start(context.Background(), procs.Spec{Argv: sleeper(), Cgroup: g, Helper: noHelper}); err == nil {
+	if task, err := procs.Start(context.Background(), procs.Spec{Argv: sleeper(), Cgroup: g}); err == nil {
 		must.NotEq(t, 0, wait(t, keep(t, task, err)).Code)
 	}
 	must.SliceEmpty(t, members(t, g))

@@ -1,83 +1,68 @@
 package procs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/corral/corral/internal/cgfs"
-	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/sys"
-	"github.com/corral/corral/procs/internal/helper"
-	"github.com/corral/corral/procs/internal/taskstate"
+	"github.com/corral/corral/procs/internal/launch"
 )
-
-const stepJoin = "join task"
 
 func (t *Task) exec(ctx context.Context, cmd Command) (*Task, error) {
 	s := &starter{beside: t, spec: Spec{
-		Argv: cmd.Argv, Env: cmd.Env, Dir: cmd.Dir, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
-		Terminal: cmd.Terminal, DieWithCaller: cmd.DieWithCaller, Cgroup: t.Cgroup(), IfOccupied: Share,
+		Argv: cmd.Argv, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
+		Terminal: cmd.Terminal, Cgroup: t.Cgroup(), IfOccupied: Share,
 	}}
-	setting, err := s.follow(ctx, t)
-	if err != nil {
-		s.release()
-		return nil, s.fail(err, nil)
-	}
-	return s.run(ctx, setting)
+	return s.run(ctx, func() error {
+		p := &s.program
+		if err := t.check(); err != nil {
+			return launch.Fail(launch.StepJoin, err)
+		}
+		if err := p.SetCommand(cmd.Argv, cmd.Env); err != nil {
+			return err
+		}
+		s.spec.Helper = t.helper
+		if err := t.join(ctx, p, cmd.Env == nil); err != nil {
+			return launch.Fail(launch.StepJoin, err)
+		}
+		return cmp.Or(p.SetDir(cmd.Dir), p.SetDieWithCaller(cmd.DieWithCaller))
+	})
 }
 
-// follow takes from the task what the command has in common with it.
-func (s *starter) follow(ctx context.Context, t *Task) (*taskstate.Setting, error) {
-	if err := t.check(); err != nil {
-		return nil, helper.Fail(stepJoin, err)
+// join gives a command what it has in common with the task.
+func (t *Task) join(ctx context.Context, p *launch.Program, withEnv bool) error {
+	if t.record.Adopted() {
+		return fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported)
 	}
-	if err := errs.Join(errs.NeedContext(ctx), s.spec.check()); err != nil {
-		return nil, err
-	}
-	if t.record.Setting == nil {
-		return nil, helper.Fail(stepJoin, fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported))
-	}
-	if err := errs.Join(t.record.Setting.Understood(), t.checkRunning()); err != nil {
-		return nil, helper.Fail(stepJoin, err)
+	if err := cmp.Or(p.Join(t.PID(), t.record.Setting, t.checkRunning), t.checkRunning()); err != nil {
+		return err
 	}
 	if t.record.Cgroup != nil && t.cgroup == nil {
-		return nil, helper.Fail(helper.StepCgroup, cgfs.ErrGone)
+		return launch.Fail(launch.StepCgroup, cgfs.ErrGone)
 	}
-	setting := *t.record.Setting
-	if s.spec.Dir != "" {
-		setting.Dir = s.spec.Dir
+	if !withEnv {
+		return nil
 	}
-	s.spec.Helper = t.helper
-	err := makeAbsolute(&setting.Dir)
-	if err == nil && s.spec.Env == nil {
-		s.spec.Env, err = t.environ(ctx)
-	}
-	if err == nil && setting.NetNS != "" {
-		s.files.NetNS, err = t.openNetNS(&s.fds)
-	}
-	// Whatever came from /proc is the task's only if it still has its PID.
-	if gone := t.checkRunning(); gone != nil {
-		err = gone
-	}
-	return &setting, helper.Fail(stepJoin, err)
+	env, err := t.environ(ctx)
+	return cmp.Or(t.checkRunning(), err, p.SetCommand(p.Argv, env))
 }
 
-// openNetNS goes by the process, since the namespace's name may be another's now.
-func (t *Task) openNetNS(fds *descriptors) (fd int, err error) {
-	threads, err := proc.Threads(t.PID())
-	for _, tid := range threads { // the leader may have ended
-		if fd, err = fds.open(fmt.Sprintf("/proc/%d/task/%d/ns/net", t.PID(), tid), unix.O_RDONLY); err == nil {
-			return fd, nil
-		}
+// admit counts a command that has begun to run among the task's processes. It fails
+// if the task was stopped meanwhile, by whomever, and so may have missed the command.
+func (t *Task) admit(command proc.ID) error {
+	// In this order, either a Stop of this Task sees the command or this sees the Stop.
+	if t.family.Add(command); t.swept.Load() {
+		return ErrGone
 	}
-	if err == nil {
+	doomed, err := proc.Doomed(t.PID())
+	if doomed {
 		err = ErrGone
 	}
-	return 0, err
+	return cmp.Or(t.checkRunning(), err)
 }
 
 func (t *Task) environ(ctx context.Context) (env []string, err error) {
@@ -87,7 +72,7 @@ func (t *Task) environ(ctx context.Context) (env []string, err error) {
 	if s := t.record.Supervisor; alive(t.supervisor) {
 		data, err := proc.ReadFile(fmt.Sprintf("/proc/%d/fd/%d", s.Process.PID, s.EnvFD), nil)
 		if !errors.Is(err, ErrGone) && alive(t.supervisor) {
-			return helper.Unpack(data), err
+			return launch.Unpack(data), err
 		}
 	}
 	// In the middle of an execve, the arguments and the environment read as empty.
@@ -101,7 +86,7 @@ func (t *Task) environ(ctx context.Context) (env []string, err error) {
 			return false, err
 		}
 		data, err := proc.ReadFile(dir+"environ", nil)
-		env = helper.Unpack(data)
+		env = launch.Unpack(data)
 		return true, err
 	})
 	return env, err

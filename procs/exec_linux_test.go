@@ -139,8 +139,7 @@ func TestStopEndsWhatACommandLeftBehind(t *testing.T) {
 
 func TestExecThatRacesWithStop(t *testing.T) {
 	for i := range rounds(2, 20, 500) {
-		// The helper makes the command's start slow enough for Stop to pass it.
-		task := start(t, procs.Spec{Argv: sleeper(), Rlimits: viaHelper})
+		task := start(t, procs.Spec{Argv: sleeper()})
 		ctx, stopped := testenv.Context(t), make(chan error)
 		go func() {
 			time.Sleep(time.Duration(i%20) * 200 * time.Microsecond)

@@ -14,7 +14,6 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/procs"
-	"github.com/corral/corral/procs/internal/helper"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
@@ -84,11 +83,6 @@ func FuzzRecords(f *testing.F) {
 			must.True(t, h.Equal(again))
 		}
 	})
-}
-
-func TestStepsAreTheHelpers(t *testing.T) {
-	must.Eq(t, helper.StepExec, procs.StepExec)
-	must.Eq(t, helper.StepScore, procs.StepOOMScore)
 }
 
 func TestZeroTask(t *testing.T) {

@@ -98,6 +98,6 @@ func (o *output) detach() {
 	select {
 	case o.turn <- struct{}{}:
 		<-o.turn
-	case <-time.After(writerPatience):
+	case <-time.After(writerTimeout):
 	}
 }

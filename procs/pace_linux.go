@@ -12,8 +12,8 @@ var (
 	turnLine sync.Mutex // held by the next in line
 )
 
-// turnPatience keeps calls that are stuck in the kernel from holding up the rest.
-const turnPatience = 100 * time.Millisecond
+// turnTimeout keeps calls that are stuck in the kernel from holding up the rest.
+const turnTimeout = 100 * time.Millisecond
 
 func inTurn(f func()) {
 	if takeTurn() {
@@ -33,7 +33,7 @@ func takeTurn() bool {
 	select {
 	case turns <- struct{}{}:
 		return true
-	case <-time.After(turnPatience):
+	case <-time.After(turnTimeout):
 		return false
 	}
 }

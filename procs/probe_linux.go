@@ -9,8 +9,7 @@ import (
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/procs/internal/helper"
-	"github.com/corral/corral/procs/internal/taskstate"
+	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/sandbox"
 )
 
@@ -24,60 +23,62 @@ func probe(ctx context.Context) (s Support, err error) {
 	if s.Sandbox, err = sandbox.Probe(); err != nil {
 		return s, err
 	}
-	var fds descriptors
-	defer fds.close()
-	null, err := fds.open(os.DevNull, unix.O_RDWR)
-	if err != nil {
-		return s, err
-	}
-	plain := helper.Files{Stdio: [3]int{null, null, null}}
-
-	// A program with no path gets as far as execve if all before it works.
-	reachedExec := func(err error) bool {
-		var step *helper.StepError
-		return errors.As(err, &step) && step.Step == StepExec
-	}
-	try := func(p helper.Program, files helper.Files) bool {
-		child, err := helper.Spawn(helper.Options{})
-		if err != nil {
-			return false
+	// The program is a directory, so a start gets as far as execve if all before works.
+	try := func(spec Spec, start func(*launch.Program) (*launch.Child, error)) bool {
+		var p launch.Program
+		var streams streams
+		defer p.Files.Close()
+		defer streams.abandon()
+		spec.Argv = []string{"/"}
+		failure := spec.configure(&p)
+		if failure == nil {
+			failure = errs.Join(p.Prepare(), streams.open(&p, &spec))
 		}
-		err = child.Exec(ctx, &p, files)
-		_ = child.Signal(unix.SIGKILL) // in case ctx ended
-		s.ForeignExit = reapAndAsk(child)
-		return reachedExec(err)
-	}
-	if p := new(helper.Program); p.Direct() {
-		child, err := helper.Clone(ctx, p, plain, -1, nil)
-		if child != nil { // killed on its way, as ctx ended
-			_, _ = child.Reap()
+		var child *launch.Child
+		if failure == nil {
+			child, failure = start(&p)
 		}
-		s.Direct = reachedExec(err)
+		if child != nil {
+			_ = child.Signal(unix.SIGKILL) // in case ctx ended
+			s.ForeignExit = reapAndAsk(child)
+		}
+		if isShortage(failure) {
+			err = failure // which says nothing about the host
+		}
+		step, ok := errors.AsType[*launch.StepError](failure)
+		return ok && step.Step == StepExec
 	}
-	if s.Helper = try(helper.Program{}, plain); !s.Helper {
-		return s, ctx.Err()
+	through := func(helper string) func(*launch.Program) (*launch.Child, error) {
+		return func(p *launch.Program) (*launch.Child, error) {
+			child, _, err := p.Start(ctx, helper)
+			return child, err
+		}
 	}
-
-	other := uint32(1)
+	// Through the helper, so that asking does not cost the caller its dumpable flag.
+	helper := through(launch.SelfExe)
+	s.Direct = try(Spec{}, func(p *launch.Program) (*launch.Child, error) { return p.StartDirectly(ctx) })
+	if s.Helper = try(Spec{}, helper); !s.Helper {
+		helper = through("")
+	}
+	other := "1"
 	if os.Geteuid() == 1 {
-		other = 2
+		other = "2"
 	}
-	s.User = try(helper.Program{User: &taskstate.User{UID: other, GID: other}}, plain)
-	s.LowerOOMScore = try(helper.Program{OOMScoreAdj: new(-1000)}, plain)
-	s.RaiseRlimits = try(helper.Program{Rlimits: []taskstate.Rlimit{{Resource: "msgqueue", Hard: RlimitInfinity}}}, plain)
-	if ns, err := fds.open("/proc/thread-self/ns/net", unix.O_RDONLY); err == nil {
-		s.NetNS = try(helper.Program{}, helper.Files{Stdio: plain.Stdio, NetNS: ns})
-	}
-	var streams streams
-	defer streams.abandon()
-	if tty, err := streams.openTerminal(&fds, &Spec{Terminal: new(TerminalSize)}, nil); err == nil {
-		s.Terminal = try(helper.Program{Terminal: true}, helper.Files{Stdio: tty})
-	}
-	return s, ctx.Err()
+	s.User = try(Spec{User: other, Group: other, Groups: []string{}}, helper)
+	s.LowerOOMScore = try(Spec{OOMScoreAdj: new(-1000)}, helper)
+	s.RaiseRlimits = try(Spec{Rlimits: []Rlimit{{Resource: "msgqueue", Hard: RlimitInfinity}}}, helper)
+	s.NetNS = try(Spec{NetNS: "/proc/thread-self/ns/net"}, helper)
+	s.Terminal = try(Spec{Terminal: new(TerminalSize)}, helper)
+	return s, errs.Join(err, ctx.Err())
+}
+
+// isShortage reports whether err is a lack of something that may soon be there again.
+func isShortage(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EAGAIN)
 }
 
 // reapAndAsk reports whether a second pidfd tells the status of a reaped child.
-func reapAndAsk(child *helper.Child) bool {
+func reapAndAsk(child *launch.Child) bool {
 	second, err := proc.Open(child.ID())
 	_, _ = child.Reap() // its status does not matter
 	if err != nil {

@@ -76,6 +76,7 @@ func faults(t *testing.T) []fault {
 		{"missing namespace", func(s *procs.Spec) { s.NetNS = dir + "/missing" }, "enter network namespace", fs.ErrNotExist},
 		{"not a namespace", func(s *procs.Spec) { s.NetNS = dir + "/text" }, "enter network namespace", fs.ErrInvalid},
 		{"closed file", func(s *procs.Spec) { s.Stderr = closed }, "set up input and output", fs.ErrClosed},
+		{"closed extra file", func(s *procs.Spec) { s.ExtraFiles = []*os.File{closed} }, "set up input and output", fs.ErrClosed},
 		{"unknown limit", func(s *procs.Spec) { s.Rlimits = []procs.Rlimit{{Resource: "luck"}} }, "set resource limits", fs.ErrInvalid},
 		{"refused limit", func(s *procs.Spec) { s.Rlimits = []procs.Rlimit{{"nofile", 1, 1 << 40}} }, "set resource limits", fs.ErrPermission},
 		{"capability", func(s *procs.Spec) {
@@ -116,7 +117,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 func TestManyFailuresInARow(t *testing.T) {
 	ctx, list, dir := testenv.Context(t), faults(t), stateDir(t)
 	for i := range rounds(3, 100, 2000) {
-		spec := []procs.Spec{{}, {Rlimits: viaHelper}, {StateDir: dir}}[i/len(list)%3]
+		spec := []procs.Spec{{}, {Helper: viaHelper}, {StateDir: dir}}[i/len(list)%3]
 		spec.Argv = sleeper()
 		f := list[i%len(list)]
 		f.change(&spec)
@@ -130,7 +131,9 @@ func TestBadSpec(t *testing.T) {
 		"zero":                {},
 		"empty name":          {Argv: []string{""}},
 		"NUL":                 {Argv: sleeper(), Env: []string{"A=\x00"}},
-		"not UTF-8":           {Argv: sleeper(), Dir: "/\xff"},
+		"long path":           {Argv: sleeper(), Dir: strings.Repeat("/x", 1<<20)},
+		"umask":               {Argv: sleeper(), Umask: new(fs.FileMode(0o1000))},
+		"too many files":      {Argv: sleeper(), ExtraFiles: make([]*os.File, 1001)},
 		"score":               {Argv: sleeper(), OOMScoreAdj: new(1001)},
 		"occupancy":           {Argv: sleeper(), IfOccupied: 3},
 		"mortal writer":       {Argv: sleeper(), StateDir: dir, Stdout: new(bytes.Buffer)},
@@ -152,7 +155,7 @@ func TestBrokenHelper(t *testing.T) {
 	dir := t.TempDir()
 	must.NoError(t, os.WriteFile(dir+"/quits", []byte("#!/bin/sh\nexit 0\n"), 0o755))
 	must.NoError(t, os.WriteFile(dir+"/hangs", []byte("#!/bin/sh\n: >"+dir+"/hung\nexec /bin/sleep 600\n"), 0o755))
-	for step, spec := range map[string]procs.Spec{"run helper": {Rlimits: viaHelper}, "run supervisor": {StateDir: stateDir(t)}} {
+	for step, spec := range map[string]procs.Spec{"run helper": {Helper: viaHelper}, "run supervisor": {StateDir: stateDir(t)}} {
 		spec.Argv, spec.Helper = sleeper(), dir+"/missing"
 		mustFail(t, testenv.Context(t), spec, step, fs.ErrNotExist)
 		spec.Helper = dir + "/quits"
@@ -231,7 +234,7 @@ func init() {
 		ctx := context.Background()
 		// Go's runtime dies if it has no descriptor for its poller, which a timer starts.
 		time.AfterFunc(time.Hour, func() {}).Stop()
-		for _, spec := range []procs.Spec{{Stdout: new(bytes.Buffer), Stdin: new(bytes.Buffer)}, {Rlimits: viaHelper}, {StateDir: os.Args[1]}} {
+		for _, spec := range []procs.Spec{{Stdout: new(bytes.Buffer), Stdin: new(bytes.Buffer)}, {Helper: viaHelper}, {StateDir: os.Args[1]}} {
 			spec.Argv = sh(":")
 			for spare := 0; ; spare++ {
 				before := holdings()

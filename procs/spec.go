@@ -3,6 +3,7 @@ package procs
 import (
 	"context"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 
@@ -38,6 +39,11 @@ type Spec struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
+	// ExtraFiles become descriptors 3 and up; a nil one leaves its number closed.
+	// There may be 1,000. Close them after Start: neither the caller's Task nor a
+	// supervisor keeps a copy, so a pipe reaches its end when the task closes it.
+	ExtraFiles []*os.File
+
 	// Terminal, if not nil, gives the task a controlling terminal of this size,
 	// to which Stdin is copied and from which all output goes to Stdout. It
 	// hangs up when the caller dies, and so is refused with StateDir.
@@ -64,6 +70,9 @@ type Spec struct {
 	// HOME or USER.
 	User, Group string
 	Groups      []string
+
+	// Umask, from 0 to 0777, is the file mode creation mask; nil is the caller's.
+	Umask *fs.FileMode
 
 	// Rlimits replace those that the task would inherit.
 	Rlimits []Rlimit

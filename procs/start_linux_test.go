@@ -66,7 +66,7 @@ func init() {
 		check(unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, nil))
 		check(unix.Dup3(2, 7, 0))
 		check(unix.Dup3(2, 200, 0))
-		for _, spec := range []procs.Spec{{}, {Rlimits: viaHelper}, {StateDir: os.Args[1]}} {
+		for _, spec := range []procs.Spec{{}, {Helper: viaHelper}, {StateDir: os.Args[1]}} {
 			spec.Argv = sleeper()
 			task, err := procs.Start(context.Background(), spec)
 			check(err)
@@ -137,9 +137,9 @@ func TestStartUnderTightLimits(t *testing.T) {
 			g := testcg.Group(t, limits)
 			for i := range rounds(3, 30, 2000) {
 				ctx := testenv.Context(t) // for each, since a guest takes minutes over them all
-				spec := procs.Spec{Argv: sh("exit 7"), Cgroup: g, Rlimits: viaHelper}
+				spec := procs.Spec{Argv: sh("exit 7"), Cgroup: g, Helper: viaHelper}
 				if i == 0 {
-					spec.Rlimits = nil
+					spec.Helper = ""
 				}
 				task, err := procs.Start(ctx, spec)
 				must.NoError(t, err)
@@ -190,9 +190,9 @@ var printIDs = sh(`while read k v; do case $k in Uid:|Gid:|Groups:) echo $v;; es
 
 func TestUser(t *testing.T) {
 	testenv.Root(t)
-	must.Eq(t, "70001 70001 70001 70001\n70002 70002 70002 70002\n5 70003",
+	must.Eq(t, "70001 70001 70001 70001\n70002 70002 70002 70002\n5 70002 70003",
 		run(t, procs.Spec{Argv: printIDs, User: "70001", Group: "70002", Groups: []string{"70003", "5"}}))
-	must.Eq(t, "70001 70001 70001 70001\n70001 70001 70001 70001", run(t, procs.Spec{Argv: printIDs, User: "70001"}))
+	must.Eq(t, "70001 70001 70001 70001\n70001 70001 70001 70001\n70001", run(t, procs.Spec{Argv: printIDs, User: "70001"}))
 
 	// It can reopen its own output, and is in its cgroup.
 	var out bytes.Buffer
@@ -208,11 +208,11 @@ func TestUserInCpuset(t *testing.T) {
 	last := strconv.Itoa(runtime.NumCPU() - 1)
 	must.NoError(t, os.WriteFile(g.Dir("cpuset")+"/cpuset.cpus", []byte(last), 0))
 	for _, policy := range []*sandbox.Policy{nil, {Capabilities: &sandbox.Capabilities{}}} {
-		out := run(t, procs.Spec{Argv: []string{"cat", "/proc/self/status", "/proc/self/cpuset"}, User: "70001", Cgroup: g, Sandbox: policy})
+		out := run(t, procs.Spec{Argv: []string{"cat", "/proc/self/status", "/proc/self/cgroup"}, User: "70001", Cgroup: g, Sandbox: policy})
 		if last != "0" { // with one CPU online there is nothing to narrow
 			must.StrContains(t, out, "Cpus_allowed_list:\t"+last+"\n")
 		}
-		must.StrHasSuffix(t, "/task", out)
+		must.StrContains(t, out, "/task")
 		must.StrContains(t, out, "CapPrm:\t0000000000000000")
 	}
 }
@@ -274,7 +274,7 @@ func TestFileCapabilitiesWork(t *testing.T) {
 
 func init() {
 	testenv.Program("start-true", func() {
-		task, err := procs.Start(context.Background(), procs.Spec{Argv: []string{"/bin/sh", "-c", ":"}, Rlimits: viaHelper, Helper: os.Args[1]})
+		task, err := procs.Start(context.Background(), procs.Spec{Argv: []string{"/bin/sh", "-c", ":"}, Helper: os.Args[1]})
 		if err == nil {
 			_, err = task.Wait(context.Background())
 		}
@@ -283,7 +283,7 @@ func init() {
 }
 
 func TestPrivilegedBinaryNeedsDedicatedHelper(t *testing.T) {
-	argv := testenv.Command("start-true", "")
+	argv := testenv.Command("start-true", viaHelper)
 	plain := argv[0]
 	argv[0] = withNetRaw(t, plain)
 	must.StrContains(t, run(t, procs.Spec{Argv: argv, User: "70001"}), "file-capability binary cannot be the helper")
@@ -303,7 +303,7 @@ func TestDedicatedHelperKeepsItsOutputToItself(t *testing.T) {
 	script := fmt.Sprintf("#!%s\necho noise; echo noise >&2; echo \"[$SECRET]\" >%s/ran\nexec -a corral-helper %s\n", bash, dir, self)
 	must.NoError(t, os.WriteFile(dir+"/helper", []byte(script), 0o755))
 	t.Setenv("SECRET", "caller's")
-	must.Eq(t, "task's", run(t, procs.Spec{Argv: sh("echo $SECRET"), Env: []string{"SECRET=task's"}, Rlimits: viaHelper, Helper: dir + "/helper"}))
+	must.Eq(t, "task's", run(t, procs.Spec{Argv: sh("echo $SECRET"), Env: []string{"SECRET=task's"}, Helper: dir + "/helper"}))
 	must.FileContains(t, dir+"/ran", "[]")
 }
 
@@ -409,9 +409,10 @@ func TestProbe(t *testing.T) {
 	must.Eq(t, s.NetNS, works(procs.Spec{NetNS: "/proc/self/ns/net"}))
 	must.Eq(t, s.Terminal, works(procs.Spec{Terminal: &procs.TerminalSize{}}))
 	must.Eq(t, s.LowerOOMScore, works(procs.Spec{OOMScoreAdj: new(-1000)}))
-	must.Eq(t, s.Direct, works(procs.Spec{Helper: "/nowhere"}))
+	must.Eq(t, s.Direct, helpersRun(t, func() { works(procs.Spec{}) }) == 0)
 	if testenv.InGuest() && os.Geteuid() == 0 {
 		must.True(t, s.User && s.NetNS && s.LowerOOMScore && s.RaiseRlimits)
 		must.Eq(t, runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64", s.Direct)
+
 	}
 }

@@ -15,64 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/procs/internal/taskstate"
+	"github.com/corral/corral/procs/internal/launch"
 )
 
-// writerPatience is how long a caller's Write may hold up letting go of a task.
-const writerPatience = time.Second
+// writerTimeout is how long a caller's Write may hold up letting go of a task.
+const writerTimeout = time.Second
 
 var streamNames = [3]string{"Stdin", "Stdout", "Stderr"}
-
-// descriptors are those that a start needs only until the task has its copies.
-// All are above 2, so that putting one in its place overwrites no other.
-type descriptors []int
-
-func (d *descriptors) dup(fd int) (int, error) {
-	fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
-	if err != nil {
-		return 0, os.NewSyscallError("dup", err)
-	}
-	*d = append(*d, fd)
-	return fd, nil
-}
-
-// keep takes over fd.
-func (d *descriptors) keep(fd int) (int, error) {
-	if fd > 2 {
-		*d = append(*d, fd)
-		return fd, nil
-	}
-	defer unix.Close(fd)
-	return d.dup(fd)
-}
-
-func (d *descriptors) open(path string, flags int) (int, error) {
-	fd, err := unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOCTTY, 0)
-	if err != nil {
-		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
-	}
-	return d.keep(fd)
-}
-
-// copy also makes the file block, as os/exec does and programs expect.
-func (d *descriptors) copy(f *os.File) (fd int, err error) {
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	f.Fd()
-	if raw.Control(func(from uintptr) { fd, err = d.dup(int(from)) }) != nil {
-		return 0, fmt.Errorf("%s: %w", f.Name(), fs.ErrClosed)
-	}
-	return fd, err
-}
-
-func (d *descriptors) close() {
-	for _, fd := range *d {
-		unix.Close(fd)
-	}
-	*d = nil
-}
 
 // streams are the caller's ends of a task's pipes or terminal. A nil value has none.
 type streams struct {
@@ -93,56 +42,56 @@ func isNull(stream any) bool {
 
 func same(a, b any) bool { return reflect.ValueOf(a).Comparable() && a == b }
 
-// open returns the task's ends.
-func (s *streams) open(fds *descriptors, spec *Spec, user *taskstate.User) (stdio [3]int, err error) {
+// open gives the program its ends.
+func (s *streams) open(p *launch.Program, spec *Spec) (err error) {
 	if spec.Terminal != nil {
-		return s.openTerminal(fds, spec, user)
+		return s.openTerminal(p, spec)
 	}
-	null := 0
+	stdio, null := &p.Stdio, launch.FD(0)
 	for i, stream := range []any{spec.Stdin, spec.Stdout, spec.Stderr} {
 		file, isFile := stream.(*os.File)
 		switch {
 		case isNull(stream):
 			if null == 0 {
-				null, err = fds.open(os.DevNull, unix.O_RDWR)
+				null, err = p.Files.Open(os.DevNull, unix.O_RDWR)
 			}
 			stdio[i] = null
 		case isFile:
-			stdio[i], err = fds.copy(file)
+			stdio[i], err = p.Files.Copy(file)
 		case i == 0:
 			s.stdin = spec.Stdin
-			stdio[i], s.input, err = openPipe(fds, 0, user)
+			stdio[i], s.input, err = openPipe(p, 0)
 		case i == 2 && same(spec.Stdout, spec.Stderr):
 			stdio[2] = stdio[1] // one pipe keeps the order, and the writer needs no lock
 		default:
-			if stdio[i], file, err = openPipe(fds, 1, user); err == nil {
+			if stdio[i], file, err = openPipe(p, 1); err == nil {
 				s.outputs = append(s.outputs, newOutput(file, stream.(io.Writer)))
 			}
 		}
 		if err != nil {
-			return stdio, fmt.Errorf("%s: %w", streamNames[i], err)
+			return fmt.Errorf("%s: %w", streamNames[i], err)
 		}
 	}
-	return stdio, nil
+	return nil
 }
 
 // openPipe gives the task the end of a pipe with the given index.
-func openPipe(fds *descriptors, end int, user *taskstate.User) (int, *os.File, error) {
+func openPipe(p *launch.Program, end int) (launch.FD, *os.File, error) {
 	var pipe [2]int
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return 0, nil, os.NewSyscallError("pipe2", err)
 	}
-	theirs, err := fds.keep(pipe[end])
+	giveTo(p.User, pipe[end])
+	theirs, err := p.Files.Take(pipe[end])
 	if err != nil {
 		unix.Close(pipe[1-end])
 		return 0, nil, err
 	}
-	giveTo(user, theirs)
 	return theirs, pollable(pipe[1-end], "pipe"), nil
 }
 
 // giveTo lets the task's user reopen a stream as /dev/stdout, if the caller may.
-func giveTo(user *taskstate.User, fd int) {
+func giveTo(user *launch.User, fd int) {
 	if user != nil {
 		_ = unix.Fchown(fd, int(user.UID), -1) // the stream itself works either way
 	}
@@ -161,12 +110,13 @@ func pollable(fd int, name string) *os.File {
 	return os.NewFile(uintptr(fd), name)
 }
 
-func (s *streams) openTerminal(fds *descriptors, spec *Spec, user *taskstate.User) (stdio [3]int, err error) {
+func (s *streams) openTerminal(p *launch.Program, spec *Spec) error {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	master, err := unix.Open("/dev/ptmx", flags, 0)
 	if err != nil {
-		return stdio, &fs.PathError{Op: "open", Path: "/dev/ptmx", Err: err}
+		return &fs.PathError{Op: "open", Path: "/dev/ptmx", Err: err}
 	}
+	peer, peerErr := openPeer(master, flags)
 	s.terminal = pollable(master, "terminal")
 	if !isNull(spec.Stdin) {
 		s.stdin, s.input = spec.Stdin, s.terminal
@@ -177,19 +127,28 @@ func (s *streams) openTerminal(fds *descriptors, spec *Spec, user *taskstate.Use
 	}
 	s.outputs = []*output{newOutput(s.terminal, to)}
 
+	if peerErr != nil {
+		return peerErr
+	}
+	giveTo(p.User, peer)
+	tty, err := p.Files.Take(peer)
+	if err != nil {
+		return err
+	}
+	p.Stdio, p.Terminal = [3]launch.FD{tty, tty, tty}, true
+	return s.resize(*spec.Terminal)
+}
+
+// openPeer opens the task's end of a terminal.
+func openPeer(master int, flags uintptr) (int, error) {
 	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
-		return stdio, fmt.Errorf("unlock the terminal: %w", err)
+		return 0, fmt.Errorf("unlock the terminal: %w", err)
 	}
 	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
 	if errno != 0 {
-		return stdio, fmt.Errorf("open the terminal: %w", errno)
+		return 0, fmt.Errorf("open the terminal: %w", errno)
 	}
-	tty, err := fds.keep(int(peer))
-	if err != nil {
-		return stdio, err
-	}
-	giveTo(user, tty)
-	return [3]int{tty, tty, tty}, s.resize(*spec.Terminal)
+	return int(peer), nil
 }
 
 func (s *streams) resize(size TerminalSize) error {

@@ -24,7 +24,7 @@ func init() {
 		check(err)
 		check(errors.Join(os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close()))
 		unread := func() io.Reader { return bytes.NewReader(make([]byte, 1<<20)) }
-		for _, spec := range []procs.Spec{{Stdin: unread()}, {Stdin: unread(), Rlimits: viaHelper}, {StateDir: os.Args[2]}} {
+		for _, spec := range []procs.Spec{{Stdin: unread()}, {Stdin: unread(), Helper: viaHelper}, {StateDir: os.Args[2]}} {
 			spec.Argv, spec.Stdout = sh("exec <&-; sleep 0.05; echo ran; exit 7"), out
 			task, err := procs.Start(context.Background(), spec)
 			if err != nil {

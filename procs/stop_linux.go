@@ -18,8 +18,8 @@ import (
 // overtime is how long killing may go on after the caller's context has ended.
 const overtime = 10 * time.Second
 
-// flushPatience is how long Stop waits for a writer once the task has ended.
-const flushPatience = 3 * time.Second
+// flushTimeout is how long Stop waits for a writer once the task has ended.
+const flushTimeout = 3 * time.Second
 
 // withOvertime returns a context that ends some time after ctx does.
 func withOvertime(ctx context.Context, extra time.Duration) (context.Context, context.CancelFunc) {
@@ -62,7 +62,10 @@ func (t *Task) signal(sig os.Signal) error {
 // noteKill keeps the coming SIGKILL from being blamed on memory, here and in
 // any other process that sees the exit, unless another came first.
 func (t *Task) noteKill() {
-	if t.cgroup == nil || t.record.Cgroup.OOMKills == taskstate.Unknown || !alive(t.main) || proc.Doomed(t.PID()) {
+	if t.cgroup == nil || t.record.Cgroup.OOMKills == taskstate.Unknown || !alive(t.main) {
+		return
+	}
+	if doomed, _ := proc.Doomed(t.PID()); doomed {
 		return
 	}
 	t.killed.Store(true)
@@ -79,7 +82,7 @@ func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, e
 	}
 	// A start marks the cgroup as soon as it has the lock. So if the lock stays
 	// taken for long and the mark is still this task's, no start is what holds it.
-	hold, err := t.cgroup.Hold(ctx, lockPatience)
+	hold, err := t.cgroup.Hold(ctx, lockTimeout)
 	if err != nil {
 		return false, ignoreGone(err)
 	}
@@ -120,9 +123,9 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 		return t.exit, nil
 	}
 	// A writer that blocks must not hang Stop, least of all once time is up.
-	flushCtx, cancel := withOvertime(ctx, writerPatience)
+	flushCtx, cancel := withOvertime(ctx, writerTimeout)
 	defer cancel()
-	flushCtx, cancel = context.WithTimeout(flushCtx, flushPatience)
+	flushCtx, cancel = context.WithTimeout(flushCtx, flushTimeout)
 	defer cancel()
 	t.streams.flush(flushCtx)
 	if t.await(flushCtx, t.done) == nil && t.child != nil {

@@ -169,13 +169,22 @@ func (b *buffer) String() string {
 
 func stateDir(t testing.TB) string { return filepath.Join(t.TempDir(), "state") }
 
-// viaHelper is a harmless demand that only the helper can meet.
-var viaHelper = []procs.Rlimit{{Resource: "core"}}
+// viaHelper, as Spec.Helper, has the test binary be the helper even where none is needed.
+const viaHelper = "/proc/self/exe"
+
+// helpersRun counts the helpers and supervisors that f starts, by the times that the
+// test binary is opened.
+func helpersRun(t testing.TB, f func()) int {
+	t.Helper()
+	self, err := os.Executable()
+	must.NoError(t, err)
+	return testenv.CountOpens(t, self, f)
+}
 
 // eachPath runs f with a spec for each way in which a program gets started.
 func eachPath(t *testing.T, f func(*testing.T, procs.Spec)) {
 	t.Run("direct", func(t *testing.T) { f(t, procs.Spec{}) })
-	t.Run("helper", func(t *testing.T) { f(t, procs.Spec{Rlimits: viaHelper}) })
+	t.Run("helper", func(t *testing.T) { f(t, procs.Spec{Helper: viaHelper}) })
 	t.Run("supervised", func(t *testing.T) { f(t, procs.Spec{StateDir: stateDir(t)}) })
 }
 

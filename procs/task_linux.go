@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"sort"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,19 +16,19 @@ import (
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/children"
-	"github.com/corral/corral/procs/internal/helper"
+	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
-// supervisorPatience is how long a supervisor that has nothing left to reap gets
+// supervisorTimeout is how long a supervisor that has nothing left to reap gets
 // to exit by itself.
-const supervisorPatience = 2 * time.Second
+const supervisorTimeout = 2 * time.Second
 
 type system struct {
 	// These are nil if the process was gone from the first. They belong to
 	// watch, which closes them once they have nothing more to say.
 	main, supervisor *proc.FD
-	child            *helper.Child // whichever of the two the caller must reap
+	child            *launch.Child // whichever of the two the caller must reap
 
 	family  proc.Family
 	streams *streams // nil after Attach
@@ -110,7 +109,7 @@ func (t *Task) supervisorEnds(ctx context.Context) bool {
 	if below, err := proc.Descendants(t.supervisor.ID().PID); ignoreGone(err) != nil || slices.ContainsFunc(below, proc.Stat.Alive) {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, supervisorPatience)
+	ctx, cancel := context.WithTimeout(ctx, supervisorTimeout)
 	defer cancel()
 	return t.supervisor.Wait(ctx) == nil
 }
@@ -191,7 +190,7 @@ func (t *Task) awaitRecord(ctx context.Context) (exit taskstate.Exit, err error)
 }
 
 func readExit(record *taskstate.Task) (taskstate.Exit, error) {
-	dir, err := taskstate.Open(record.Supervisor.StateDir)
+	dir, err := taskstate.Open(string(record.Supervisor.StateDir))
 	if err != nil {
 		return taskstate.Exit{}, err
 	}
@@ -211,8 +210,8 @@ func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known boo
 	if pid, status, _ := proc.Waitid(unix.P_PID, t.PID(), unix.WEXITED|unix.WNOWAIT|unix.WNOHANG); pid != 0 && !errors.Is(t.main.Signal(0), ErrGone) {
 		return status, true
 	}
-	const parentPatience = 100 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, parentPatience)
+	const parentTimeout = 100 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, parentTimeout)
 	defer cancel()
 	_ = sys.Poll(ctx, func() (_ bool, err error) { // any failure leaves it unknown
 		status, known, err = t.main.Status()
@@ -278,7 +277,7 @@ func (t *Task) processes() ([]ProcessInfo, error) {
 			list[i].Process = publicID(main)
 		}
 	}
-	sort.Slice(list, func(i, j int) bool { return list[i].PID < list[j].PID })
+	slices.SortFunc(list, func(a, b ProcessInfo) int { return a.PID - b.PID })
 	return list, nil
 }
 

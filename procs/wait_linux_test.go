@@ -93,7 +93,7 @@ func init() {
 	})
 	testenv.Program("ignores-sigchld", func() {
 		signal.Ignore(unix.SIGCHLD)
-		for _, spec := range []procs.Spec{{}, {Rlimits: viaHelper}, {StateDir: os.Args[1]}} {
+		for _, spec := range []procs.Spec{{}, {Helper: viaHelper}, {StateDir: os.Args[1]}} {
 			spec.Argv = sh("exit 7")
 			task, err := procs.Start(context.Background(), spec)
 			check(err)

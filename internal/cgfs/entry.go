@@ -4,47 +4,83 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/corral/corral/internal/errs"
 )
 
-// Entry is a group that is open for a new process to be placed in.
+// Entry is a group that a new process may be placed in.
 type Entry struct {
-	handles handles
-	files   []*os.File
-	fake    bool
+	group   *Group
+	nodes   []Node
+	unified *Handle // the one on v2, if any
 }
 
 // realDir is a Dir of the kernel's.
-type realDir interface {
-	fd() int
-	openForWriting(name string) (*os.File, error)
-}
+type realDir interface{ fd() int }
 
 // OpenEntry checks that a process can be placed in the group and run there. It
-// refuses a group that is gone, frozen (ErrFrozen), half made, not writable by
-// the caller, or that passes controllers on to children (ErrInternalProcesses).
-func (g *Group) OpenEntry() (*Entry, error) {
+// refuses a group that is gone, frozen (ErrFrozen), half made, or that passes
+// controllers on to children (ErrInternalProcesses). It holds one descriptor at most.
+func (g *Group) OpenEntry() (*Entry, error) { return g.OpenEntryBeside(0) }
+
+// OpenEntryBeside is OpenEntry for the v2 cgroup of the process pid, if that is beneath
+// the group. A task that hands controllers to its children has to move down first.
+func (g *Group) OpenEntryBeside(pid int) (*Entry, error) {
 	if _, err := g.Primary(); err != nil {
 		return nil, err
 	}
 	if g.partial {
 		return nil, fmt.Errorf("%w in some hierarchies, so it may lack limits: remove it and create it again", ErrGone)
 	}
-	e := &Entry{fake: g.Fake()}
+	e := &Entry{group: g}
 	for _, n := range g.nodes {
-		h, err := g.open(n)
-		if err == nil {
-			e.handles = append(e.handles, h)
-			err = h.checkEntry()
-		}
-		if err != nil {
+		if err := e.add(n, pid); err != nil {
 			e.Close()
 			return nil, err
 		}
 	}
 	return e, nil
+}
+
+func (e *Entry) add(n Node, beside int) (err error) {
+	if n.V2() && beside != 0 && !e.group.Fake() {
+		if n, err = n.holding(beside); err != nil {
+			return err
+		}
+	}
+	e.nodes = append(e.nodes, n)
+	if !n.V2() && n.Hierarchy.Controllers&Freezer == 0 {
+		return nil // whatever is wrong with it shows when the process joins
+	}
+	h, err := e.group.open(n)
+	if err != nil {
+		return err
+	}
+	if n.V2() {
+		e.unified = h
+	} else {
+		defer h.Close()
+	}
+	return h.checkEntry()
+}
+
+// holding returns the descendant of a v2 node that the process is in, or else the node.
+func (n Node) holding(pid int) (Node, error) {
+	data, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
+	_, rest, _ := strings.Cut("\n"+string(data), "\n0::")
+	own, _, _ := strings.Cut(rest, "\n")
+	if own, ok := n.Hierarchy.visible(own); ok && rest != "" && own != n.Path && within(own, n.Path) {
+		return n.Hierarchy.Lookup(own)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil // the caller finds out that it has ended
+	}
+	return n, err
 }
 
 // joinFile is the file through which a thread that is about to exec joins. On v1
@@ -88,9 +124,6 @@ func within(p, dir string) bool {
 }
 
 func (h *Handle) checkEntry() error {
-	if err := h.CanWrite(h.joinFile()); err != nil {
-		return err
-	}
 	if h.Hierarchy.Controllers&Freezer != 0 {
 		if freezing, err := h.freezing(); err != nil {
 			return err
@@ -116,79 +149,99 @@ func (h *Handle) checkEntry() error {
 	return fmt.Errorf("%s passes %s on to its children: %w", h.Dir(), enabled, ErrInternalProcesses)
 }
 
-// CloneFD returns the descriptor for CLONE_INTO_CGROUP, if that alone places a
-// process in the group. It is valid until Close.
-func (e *Entry) CloneFD() (fd int, ok bool) {
-	if e.fake || len(e.handles) != 1 || !e.handles[0].V2() {
-		return -1, false
+// Nodes returns the cgroups to join. A fake group has none: see [Entry.Enroll].
+func (e *Entry) Nodes() []Node {
+	if e.group.Fake() {
+		return nil
 	}
-	return e.handles[0].Raw.(realDir).fd(), true
+	return e.nodes
 }
 
-// JoinsDirectly reports whether a child that still shares the caller's memory may
-// join through [Entry.Files]. That takes v1 cgroups alone, the right to
-// [Entry.Rescue] it, and a cpuset with the caller's memory nodes, since the
-// kernel applies those to the memory of whoever joins.
-func (e *Entry) JoinsDirectly() bool {
-	return !e.fake && !slices.ContainsFunc(e.handles, func(h *Handle) bool {
-		has := h.Hierarchy.Controllers
-		return h.V2() || has&Cpuset != 0 && !h.hasCallersNodes() ||
-			has&Freezer != 0 && h.top().Do(func(top *Handle) error { return top.CanWrite("tasks") }) != nil
+// CloneFD returns the descriptor for CLONE_INTO_CGROUP, if a node is on v2. It is
+// valid until Close.
+func (e *Entry) CloneFD() (fd int, ok bool) {
+	if e.unified == nil || e.group.Fake() {
+		return -1, false
+	}
+	return e.unified.Raw.(realDir).fd(), true
+}
+
+// AdmitsSharedMemory reports whether a child that still shares the caller's memory may
+// enter. On v1 that takes the right to [Entry.Rescue] it, and a cpuset with the
+// caller's memory nodes, since the kernel applies those to the memory of whoever joins.
+func (e *Entry) AdmitsSharedMemory() bool {
+	return !slices.ContainsFunc(e.nodes, func(n Node) bool {
+		has := n.Hierarchy.Controllers
+		return !n.V2() && (has&Cpuset != 0 && n.Do((*Handle).checkCallersNodes) != nil ||
+			has&Freezer != 0 && n.top().Do(func(top *Handle) error { return top.CanWrite("tasks") }) != nil)
 	})
 }
 
-func (h *Handle) top() Node { return Node{Hierarchy: h.Hierarchy, Path: "/", ID: h.Hierarchy.RootID} }
+func (n Node) top() Node { return Node{Hierarchy: n.Hierarchy, Path: "/", ID: n.Hierarchy.RootID} }
 
-func (h *Handle) hasCallersNodes() bool {
+func (h *Handle) checkCallersNodes() error {
 	nodes, err := h.Read("cpuset.effective_mems")
 	status, _ := os.ReadFile("/proc/self/status") // without it nothing matches
-	return err == nil && bytes.Contains(status, []byte("\nMems_allowed_list:\t"+nodes+"\n"))
+	if err == nil && !bytes.Contains(status, []byte("\nMems_allowed_list:\t"+nodes+"\n")) {
+		return errors.New("its memory nodes are not the caller's")
+	}
+	return err
 }
 
 // Rescue lets a child of the caller's die that was sent SIGKILL as it joined. A
 // frozen v1 cgroup would keep it alive, so it is moved out of the freezer.
 func (e *Entry) Rescue(pid int) {
-	for _, h := range e.handles {
-		if !h.V2() && h.Hierarchy.Controllers&Freezer != 0 {
-			_ = h.top().Do(func(top *Handle) error { return top.Write("tasks", strconv.Itoa(pid)) }) // fails if it has ended
+	for _, n := range e.nodes {
+		if !n.V2() && n.Hierarchy.Controllers&Freezer != 0 {
+			_ = n.top().Do(func(top *Handle) error { return top.Write("tasks", strconv.Itoa(pid)) }) // fails if it has ended
 		}
 	}
-}
-
-// Files returns the files to each of which a process's main thread writes "0" to
-// join, just before it execs. They are valid until Close. A fake group has none.
-func (e *Entry) Files() ([]*os.File, error) {
-	if e.fake {
-		return nil, nil
-	}
-	for _, h := range e.handles[len(e.files):] {
-		f, err := h.Raw.(realDir).openForWriting(h.joinFile())
-		if err != nil {
-			return nil, h.Explain("open", h.joinFile(), err)
-		}
-		e.files = append(e.files, f)
-	}
-	return e.files, nil
 }
 
 // Enroll makes a process that the caller has just started a member of a fake
 // group. It does nothing for a real one.
 func (e *Entry) Enroll(pid int) error {
-	if !e.fake {
+	if !e.group.Fake() {
 		return nil
 	}
-	var errs []error
-	for _, h := range e.handles {
-		errs = append(errs, h.Write("cgroup.procs", strconv.Itoa(pid)))
+	var failures []error
+	for _, n := range e.nodes {
+		failures = append(failures, n.Do(func(h *Handle) error { return h.Write("cgroup.procs", strconv.Itoa(pid)) }))
 	}
-	return errors.Join(errs...)
+	return errs.Join(failures...)
 }
 
-// Close releases the entry's descriptors.
+// Close releases the entry's descriptor.
 func (e *Entry) Close() {
-	e.handles.close()
-	for _, f := range e.files {
-		f.Close()
+	if e.unified != nil {
+		e.unified.Close()
+		e.unified = nil
 	}
-	e.handles, e.files = nil, nil
+}
+
+// Damaged reports whether any of the group's cgroups is known to have been removed.
+func (g *Group) Damaged() bool {
+	return slices.ContainsFunc(g.nodes, func(n Node) bool {
+		return errors.Is(n.Do(func(*Handle) error { return nil }), ErrGone)
+	})
+}
+
+// MemoryLimit returns the lowest memory limit of the group and the cgroups above it,
+// and the file that holds it. The file is "" if no limit can be found.
+func (g *Group) MemoryLimit() (file string, bytes uint64) {
+	bytes = 1 << 62 // v1 spells no limit as a number above this
+	for n, err := g.Node(Memory); err == nil; n, err = n.Parent() {
+		name := "memory.limit_in_bytes"
+		if n.V2() {
+			name = "memory.max"
+		}
+		_ = n.Do(func(h *Handle) error {
+			text, err := h.Read(name)
+			if limit, parseErr := strconv.ParseUint(text, 10, 64); parseErr == nil && limit < bytes {
+				file, bytes = n.Dir()+"/"+name, limit
+			}
+			return err
+		})
+	}
+	return file, bytes
 }

@@ -24,23 +24,41 @@ type FD struct {
 // Identify returns the identity of the process that has the PID now. The ID of
 // a thread that does not lead its process gives ErrGone.
 func Identify(pid int) (ID, error) {
-	boot, err := BootID()
+	f, _, err := openPID(pid)
 	if err != nil {
 		return ID{}, err
+	}
+	defer f.Close()
+	return f.id, nil
+}
+
+// OpenChild opens the process that has the PID now. It returns ErrGone unless that is a
+// child of parent.
+func OpenChild(parent, pid int) (*FD, error) {
+	f, s, err := openPID(pid)
+	if err == nil && s.Parent != parent {
+		f.Close()
+		return nil, fmt.Errorf("PID %d was reused: %w", pid, ErrGone)
+	}
+	return f, err
+}
+
+func openPID(pid int) (_ *FD, s Stat, err error) {
+	if _, err := BootID(); err != nil {
+		return nil, s, err
 	}
 	fd, err := pidfdOpen(pid)
 	if err != nil {
-		return ID{}, err
+		return nil, s, err
 	}
-	defer unix.Close(fd)
-	s, err := ReadStat(pid)
+	if s, err = ReadStat(pid); err == nil && errors.Is(unix.PidfdSendSignal(fd, 0, nil, 0), unix.ESRCH) {
+		err = fmt.Errorf("process %d: %w", pid, ErrGone)
+	}
 	if err != nil {
-		return ID{}, err
+		unix.Close(fd)
+		return nil, s, err
 	}
-	if errors.Is(unix.PidfdSendSignal(fd, 0, nil, 0), unix.ESRCH) {
-		return ID{}, fmt.Errorf("process %d: %w", pid, ErrGone)
-	}
-	return ID{Boot: boot, PID: pid, Start: s.Start, Inode: inode(fd)}, nil
+	return NewFD(fd, s.ID()), s, nil
 }
 
 func pidfdOpen(pid int) (int, error) {

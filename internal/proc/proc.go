@@ -48,6 +48,7 @@ type Stat struct {
 
 const (
 	flagExiting      = 0x4
+	flagForkNoExec   = 0x40
 	flagKernelThread = 0x200000
 
 	tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs Linux
@@ -59,6 +60,9 @@ func (s Stat) Alive() bool { return s.State != 'Z' && s.State != 'X' || s.Thread
 
 // Exiting reports whether the leading thread has ended or is ending.
 func (s Stat) Exiting() bool { return s.Flags&flagExiting != 0 }
+
+// NeverExeced reports whether the process has not called execve since its fork.
+func (s Stat) NeverExeced() bool { return s.Flags&flagForkNoExec != 0 }
 
 // Kernel reports whether this is a kernel thread.
 func (s Stat) Kernel() bool { return s.Flags&flagKernelThread != 0 }

@@ -73,12 +73,17 @@ func TestWaitCanBeRepeatedAndCancelled(t *testing.T) {
 	must.ErrorIs(t, <-results, context.Canceled)
 	must.ErrorIs(t, <-results, context.Canceled)
 	must.True(t, fd.Running())
-	must.False(t, Doomed(id.PID))
+	doomed := func() bool {
+		doomed, err := Doomed(id.PID)
+		must.NoError(t, err)
+		return doomed
+	}
+	must.False(t, doomed())
 	must.NoError(t, fd.Signal(syscall.SIGKILL))
-	must.True(t, Doomed(id.PID))
+	must.True(t, doomed())
 	must.NoError(t, <-results)
 	must.NoError(t, <-results)
-	must.True(t, Doomed(id.PID))
+	must.True(t, doomed())
 
 	must.EqError(t, cmd.Wait(), "signal: killed")
 	must.ErrorIs(t, fd.Signal(0), ErrGone)

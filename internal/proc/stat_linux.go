@@ -2,41 +2,35 @@ package proc
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
-var bootID atomic.Pointer[string]
+var ownProc atomic.Bool // /proc is known to be of the caller's PID namespace
 
 // BootID returns the kernel's name for this boot. It fails if /proc belongs to
 // another PID namespace, where every PID would mean a different process.
 func BootID() (string, error) {
-	if id := bootID.Load(); id != nil {
-		return *id, nil
+	if !ownProc.Load() {
+		self, err := os.Readlink("/proc/self")
+		if err != nil {
+			return "", err
+		}
+		if self != strconv.Itoa(os.Getpid()) {
+			return "", errors.New("/proc is mounted for another PID namespace")
+		}
+		ownProc.Store(true)
 	}
-	self, err := os.Readlink("/proc/self")
-	if err != nil {
-		return "", err
-	}
-	if self != strconv.Itoa(os.Getpid()) {
-		return "", errors.New("/proc is mounted for another PID namespace")
-	}
-	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return "", err
-	}
-	id := strings.TrimSpace(string(data))
-	bootID.Store(&id)
-	return id, nil
+	return sys.BootID()
 }
 
 // ReadFile appends a file of /proc to buf, with fewer system calls than
@@ -98,12 +92,15 @@ func (id ID) Stat() (Stat, error) {
 
 // Doomed reports whether the process has been sent SIGKILL, or is gone. The
 // signal shows as pending from when it is sent until the process is reaped.
-func Doomed(pid int) bool {
+func Doomed(pid int) (bool, error) {
 	data, err := ReadFile(dir(pid)+"/status", make([]byte, 0, 2048))
+	if errors.Is(err, ErrGone) {
+		return true, nil
+	}
 	_, rest, _ := bytes.Cut(data, []byte("\nShdPnd:\t"))
 	mask, _, _ := bytes.Cut(rest, []byte("\n"))
 	low, _ := strconv.ParseUint(string(mask[max(0, len(mask)-8):]), 16, 32) // 0 if unreadable
-	return errors.Is(err, ErrGone) || low&(1<<(unix.SIGKILL-1)) != 0
+	return low&(1<<(unix.SIGKILL-1)) != 0, err
 }
 
 // ID returns the identity of a process that was read during this boot.
@@ -120,34 +117,24 @@ func Threads(pid int) ([]int, error) { return numbers(dir(pid) + "/task") }
 
 // numbers lists the entries of a directory whose names are numbers.
 func numbers(path string) ([]int, error) {
+	// os.Open would start the poller, which a helper does without.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, pathError("open", path, err)
 	}
-	defer unix.Close(fd)
-	const lengthAt, nameAt = 16, 19 // in struct linux_dirent64
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return nil, pathError("list", path, errors.Unwrap(err))
+	}
 	var list []int
-	var buf [8192]byte
-	for {
-		n, err := unix.Getdents(fd, buf[:])
-		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case err != nil:
-			return nil, pathError("list", path, err)
-		case n == 0:
-			return list, nil
-		}
-		for entry := buf[:n]; len(entry) > 0; entry = entry[binary.NativeEndian.Uint16(entry[lengthAt:]):] {
-			number, end := 0, nameAt
-			for ; '0' <= entry[end] && entry[end] <= '9'; end++ {
-				number = 10*number + int(entry[end]-'0')
-			}
-			if end > nameAt && entry[end] == 0 {
-				list = append(list, number)
-			}
+	for _, name := range names {
+		if number, err := strconv.Atoi(name); err == nil {
+			list = append(list, number)
 		}
 	}
+	return list, nil
 }
 
 // Descriptors lists the caller's open descriptors. One of them, which served

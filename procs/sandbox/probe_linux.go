@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/procs/internal/capset"
+	"github.com/corral/corral/procs/internal/sysfilter"
 )
 
 func probe() (Support, error) {
@@ -16,6 +17,11 @@ func probe() (Support, error) {
 	s := Support{
 		NoNewPrivs:   unix.Prctl(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == nil,
 		Capabilities: (caps & capset.Named).Names(),
+	}
+	if safe, err := sysfilter.Survives(unix.SYS_LANDLOCK_CREATE_RULESET); err != nil {
+		return Support{}, fmt.Errorf("sandbox: probe Landlock: %w", err)
+	} else if !safe {
+		return s, nil
 	}
 	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
 	switch errno {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -37,8 +38,7 @@ func TestRefusedPolicyLaunchesNothing(t *testing.T) {
 	must.DirNotExists(t, stateDir)
 }
 
-// The helper joins after it has given up its privileges. A cpuset is the
-// pickiest about who may move a process.
+// A cpuset is the pickiest about who may move a process.
 func TestConfinedTaskJoinsItsCgroup(t *testing.T) {
 	needRoot(t, netRaw)
 	needLandlock(t)
@@ -52,11 +52,10 @@ func TestConfinedTaskJoinsItsCgroup(t *testing.T) {
 		"user with some":   {Sandbox: strict("net_raw"), User: nobody},
 	} {
 		t.Run(name, func(t *testing.T) {
-			spec.Argv, spec.Cgroup = []string{"cat", "/proc/self/cpuset"}, group
+			spec.Argv, spec.Cgroup = []string{"cat", "/proc/self/cgroup"}, group
 			out, err := runSpec(testenv.Context(t), spec)
 			must.NoError(t, err)
-			must.StrHasSuffix(t, strings.TrimSpace(out), group.Dir("cpuset"))
-			must.NotEq(t, "/\n", out)
+			must.RegexMatch(t, regexp.MustCompile(`(?m)^\d+:(cpuset)?:.*/`+filepath.Base(group.Dir("cpuset"))+`$`), out)
 		})
 	}
 }

@@ -3,6 +3,7 @@ package capset
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,15 +56,24 @@ func lowerASCII(r rune) rune {
 // Has reports whether capability number n is in s.
 func (s Set) Has(n int) bool { return s>>n&1 != 0 }
 
+// All yields the numbers of the capabilities in s.
+func (s Set) All() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for n := range 64 {
+			if s.Has(n) && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
 // Names lists s in the kernel's order and spelling, such as "CAP_NET_RAW".
 func (s Set) Names() []string {
 	var list []string
-	for n := range 64 {
-		switch {
-		case !s.Has(n):
-		case n < len(names):
+	for n := range s.All() {
+		if n < len(names) {
 			list = append(list, "CAP_"+strings.ToUpper(names[n]))
-		default:
+		} else {
 			list = append(list, "CAP_"+strconv.Itoa(n))
 		}
 	}

@@ -23,9 +23,9 @@ func Current() (Thread, error) {
 	}, nil
 }
 
-// Apply makes t the calling thread's sets.
-func (t Thread) Apply() error {
-	var d [2]unix.CapUserData
+// Args returns the arguments with which capset makes t the calling thread's sets.
+func (t Thread) Args() (*unix.CapUserHeader, *[2]unix.CapUserData) {
+	d := new([2]unix.CapUserData)
 	for i := range d {
 		d[i] = unix.CapUserData{
 			Effective:   uint32(t.Effective >> (32 * i)),
@@ -33,7 +33,7 @@ func (t Thread) Apply() error {
 			Inheritable: uint32(t.Inheritable >> (32 * i)),
 		}
 	}
-	return os.NewSyscallError("capset", unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &d[0]))
+	return &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, d
 }
 
 // Bounding returns the calling thread's bounding set, including capabilities

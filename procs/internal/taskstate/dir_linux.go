@@ -9,9 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 const (
@@ -60,18 +61,14 @@ func checkPrivate(fd int) error {
 
 // Lock opens a state directory, once no start or removal is under way in it,
 // and keeps others out until Close.
-func Lock(ctx context.Context, path string, create bool) (*Dir, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		d, err := tryLock(path, create)
-		if d != nil || err != nil {
-			return d, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, &fs.PathError{Op: "lock state directory", Path: path, Err: ctx.Err()}
-		case <-time.After(pause):
-		}
+func Lock(ctx context.Context, path string, create bool) (d *Dir, err error) {
+	if pollErr := sys.Poll(ctx, func() (bool, error) {
+		d, err = tryLock(path, create)
+		return d != nil || err != nil, nil
+	}); pollErr != nil {
+		return nil, &fs.PathError{Op: "lock state directory", Path: path, Err: pollErr}
 	}
+	return d, err
 }
 
 // tryLock returns nil, nil if it is worth trying again.
@@ -97,17 +94,17 @@ func tryLock(path string, create bool) (*Dir, error) {
 		}
 		return nil, err
 	}
-	err = unix.Flock(d.fd, unix.LOCK_EX|unix.LOCK_NB)
+	locked, err := sys.TryLock(d.fd)
 	var st unix.Stat_t
-	if err == nil {
+	if locked {
 		err = unix.Fstat(d.fd, &st)
 	}
-	if err == nil && st.Nlink > 0 { // else the last holder removed it
+	if st.Nlink > 0 { // else the last holder removed it
 		d.locked, d.Created = true, created
 		return d, nil
 	}
 	d.Close()
-	if err == nil || errors.Is(err, unix.EWOULDBLOCK) {
+	if err == nil {
 		return nil, nil
 	}
 	return nil, &fs.PathError{Op: "lock state directory", Path: path, Err: err}
@@ -120,7 +117,7 @@ func (d *Dir) FD() int { return d.fd }
 // Close releases the directory and its lock.
 func (d *Dir) Close() {
 	if d.locked {
-		_ = unix.Flock(d.fd, unix.LOCK_UN) // closing alone would leave it with any copy
+		sys.Unlock(d.fd)
 	}
 	unix.Close(d.fd)
 }

@@ -36,8 +36,13 @@ type Task struct {
 	Started    time.Time   `json:"started,omitzero"`
 	Cgroup     *Cgroup     `json:"cgroup,omitempty"`
 	Supervisor *Supervisor `json:"supervisor,omitempty"`
-	Setting    *Setting    `json:"setting,omitempty"` // nil if adopted
+
+	// Setting is package launch's. It is kept whole, whatever version wrote it.
+	Setting json.RawMessage `json:"setting,omitempty"`
 }
+
+// Adopted reports whether the task was started some other way, and so has no Setting.
+func (t *Task) Adopted() bool { return t.Setting == nil || string(t.Setting) == "null" }
 
 // Cgroup is where a task runs.
 type Cgroup struct {
@@ -49,7 +54,7 @@ type Cgroup struct {
 // Supervisor is the parent of a task that has a state directory.
 type Supervisor struct {
 	Process  proc.ID `json:"process"`
-	StateDir string  `json:"state_dir"`
+	StateDir Text    `json:"state_dir"`
 	EnvFD    int     `json:"env_fd"` // its descriptor of the task's environment
 }
 

@@ -1,5 +1,5 @@
-// Package vfork creates a child that makes a list of system calls, the last of
-// them execve, without running any Go code.
+// Package vfork creates a child that makes a list of system calls, one of them
+// execve, without running any Go code.
 //
 // syscall.ForkExec waits for its child without telling the scheduler. A child
 // that is born into a frozen cgroup therefore stalls the whole program at the
@@ -9,30 +9,49 @@
 // The package must import nothing: see [FileLimit].
 package vfork
 
-// A Call is one system call. Whatever its arguments point to must be on the
-// heap, and be kept alive until [Clone] returns.
+// A Call is one system call. Whatever it points to must be on the heap, and be
+// kept alive until [Clone] returns.
 type Call struct {
-	Number uintptr
-	Args   [4]uintptr
+	Args [6]uintptr
+	Out  *int32 // if not nil, gets the result of a success
+
+	Number uint32
+
+	// These many calls are passed over after a result above zero, and after a
+	// failure that is tolerated. A clone uses the first to part parent from child.
+	SkipIfPositive, SkipOnError uint32
+
+	Tolerate uint16 // the errno that does not end the list, or AnyErrno
+	Indirect uint8  // if bit i is set, Args[i] points to the int32 to pass
+
+	// The child writes these.
+	Begun bool
+	Errno uint16
 }
 
-// Args is the kernel's struct clone_args. Flags must hold CLONE_VM, CLONE_VFORK
-// and CLONE_CLEAR_SIGHAND, as the child has no stack to run a handler on.
+const (
+	// AnyErrno tolerates every failure.
+	AnyErrno = 0xffff
+
+	// Compare is a Number that stands for no system call. It fails with
+	// Differ unless its two arguments point to the same eight bytes.
+	Compare = 0xffffff
+	Differ  = 0xfff
+)
+
+// Args is the kernel's struct clone_args. Flags must hold CLONE_VFORK and
+// CLONE_CLEAR_SIGHAND, as the child has no stack to run a handler on.
 type Args struct {
 	Flags, PidFD, ChildTID, ParentTID, ExitSignal    uint64
 	Stack, StackSize, TLS, SetTID, SetTIDLen, Cgroup uint64
 }
 
-// Progress is written by the child.
-type Progress struct {
-	Begun uintptr // how many calls it began
-	Errno uintptr // how the last of them failed, or 0
-}
-
-// Clone calls clone3, and returns when the child has called execve or ended. A
-// child whose call fails exits with status 127.
-func Clone(args *Args, calls []Call, progress *Progress) (pid int, errno uintptr) {
-	result := clone(args, &calls[0], progress)
+// Clone calls clone3, and returns when the child has called execve or ended. The
+// child must never get past the last call. After a failure that is not tolerated it
+// sets failed, which must be on the heap, and exits with status 127; so does any
+// process that it cloned, or was cloned by, at its next call.
+func Clone(args *Args, calls []Call, failed *bool) (pid int, errno uintptr) {
+	result := clone(args, &calls[0], failed)
 	if result < 0 {
 		return 0, uintptr(-result)
 	}

@@ -5,6 +5,6 @@ package vfork
 // Supported reports whether [Clone] is written for this platform.
 const Supported = true
 
-func clone(args *Args, calls *Call, progress *Progress) int
+func clone(args *Args, calls *Call, failed *bool) int
 
 func fileLimit() (soft, hard uint64)

@@ -8,13 +8,20 @@
 #define SYS_clone3 435
 #define RLIMIT_NOFILE 7
 
-// func clone(args *Args, calls *Call, progress *Progress) int
+// ARG loads argument i of the call at R12. BX holds its Indirect.
+#define ARG(i, reg) \
+	MOVQ    (Call_Args+8*i)(R12), reg; \
+	BTL     $i, BX;                    \
+	JCC     2(PC);                     \
+	MOVLQSX (reg), reg
+
+// func clone(args *Args, calls *Call, failed *bool) int
 TEXT ·clone(SB), NOSPLIT, $0-32
 	CALL  runtime·entersyscall(SB)
 	MOVQ  args+0(FP), DI
 	MOVQ  $Args__size, SI
 	MOVQ  calls+8(FP), R12
-	MOVQ  progress+16(FP), R13
+	MOVQ  failed+16(FP), R13
 	MOVQ  $SYS_clone3, AX
 	SYSCALL
 	TESTQ AX, AX
@@ -25,18 +32,54 @@ TEXT ·clone(SB), NOSPLIT, $0-32
 
 	// The child shares the parent's stack, so it keeps to registers.
 child:
-	INCQ Progress_Begun(R13)
-	MOVQ Call_Number(R12), AX
-	MOVQ (Call_Args+0)(R12), DI
-	MOVQ (Call_Args+8)(R12), SI
-	MOVQ (Call_Args+16)(R12), DX
-	MOVQ (Call_Args+24)(R12), R10
+	CMPB    (R13), $0
+	JNE     exit
+	MOVB    $1, Call_Begun(R12)
+	MOVBLZX Call_Indirect(R12), BX
+	ARG(0, DI)
+	ARG(1, SI)
+	ARG(2, DX)
+	ARG(3, R10)
+	ARG(4, R8)
+	ARG(5, R9)
+	MOVL    Call_Number(R12), AX
+	CMPL    AX, $const_Compare
+	JEQ     compare
 	SYSCALL
+	CMPQ    AX, $-4095
+	JCC     error
+	MOVQ    Call_Out(R12), BX
+	TESTQ   BX, BX
+	JEQ     2(PC)
+	MOVL    AX, (BX)
+	TESTQ   AX, AX
+	JEQ     next
+	MOVL    Call_SkipIfPositive(R12), BX
+
+skip:
+	IMULQ $Call__size, BX
+	ADDQ  BX, R12
+
+next:
 	ADDQ $Call__size, R12
-	CMPQ AX, $-4095
-	JCS  child
-	NEGQ AX
-	MOVQ AX, Progress_Errno(R13)
+	JMP  child
+
+compare:
+	MOVQ (DI), AX
+	CMPQ AX, (SI)
+	JEQ  next
+	MOVQ $-const_Differ, AX
+
+error:
+	NEGQ    AX
+	MOVW    AX, Call_Errno(R12)
+	MOVL    Call_SkipOnError(R12), BX
+	MOVWLZX Call_Tolerate(R12), CX
+	CMPL    CX, AX
+	JEQ     skip
+	CMPL    CX, $const_AnyErrno
+	JEQ     skip
+	MOVB    $1, (R13)
 
 exit:
 	MOVQ $127, DI

@@ -8,13 +8,19 @@
 #define SYS_clone3 435
 #define RLIMIT_NOFILE 7
 
-// func clone(args *Args, calls *Call, progress *Progress) int
+// ARG loads argument i of the call at R9. R11 holds its Indirect.
+#define ARG(i, reg) \
+	MOVD (Call_Args+8*i)(R9), reg; \
+	TBZ  $i, R11, 2(PC);           \
+	MOVW (reg), reg
+
+// func clone(args *Args, calls *Call, failed *bool) int
 TEXT ·clone(SB), NOSPLIT, $0-32
 	BL   runtime·entersyscall(SB)
 	MOVD args+0(FP), R0
 	MOVD $Args__size, R1
 	MOVD calls+8(FP), R9
-	MOVD progress+16(FP), R10
+	MOVD failed+16(FP), R10
 	MOVD $SYS_clone3, R8
 	SVC
 	CBZ  R0, child
@@ -24,20 +30,58 @@ TEXT ·clone(SB), NOSPLIT, $0-32
 
 	// The child shares the parent's stack, so it keeps to registers.
 child:
-	MOVD Progress_Begun(R10), R0
-	ADD  $1, R0
-	MOVD R0, Progress_Begun(R10)
-	MOVD Call_Number(R9), R8
-	MOVD (Call_Args+0)(R9), R0
-	MOVD (Call_Args+8)(R9), R1
-	MOVD (Call_Args+16)(R9), R2
-	MOVD (Call_Args+24)(R9), R3
+	MOVBU (R10), R11
+	CBNZ  R11, exit
+	MOVD  $1, R11
+	MOVB  R11, Call_Begun(R9)
+	MOVBU Call_Indirect(R9), R11
+	ARG(0, R0)
+	ARG(1, R1)
+	ARG(2, R2)
+	ARG(3, R3)
+	ARG(4, R4)
+	ARG(5, R5)
+	MOVWU Call_Number(R9), R8
+	MOVD  $const_Compare, R11
+	CMP   R11, R8
+	BEQ   compare
 	SVC
-	ADD  $Call__size, R9
-	CMN  $4095, R0
-	BCC  child
-	NEG  R0, R0
-	MOVD R0, Progress_Errno(R10)
+	CMN   $4095, R0
+	BCS   error
+	MOVD  Call_Out(R9), R11
+	CBZ   R11, 2(PC)
+	MOVW  R0, (R11)
+	CBZ   R0, next
+	MOVWU Call_SkipIfPositive(R9), R11
+
+skip:
+	MOVD $Call__size, R12
+	MUL  R12, R11
+	ADD  R11, R9
+
+next:
+	ADD $Call__size, R9
+	B   child
+
+compare:
+	MOVD (R0), R0
+	MOVD (R1), R1
+	CMP  R0, R1
+	BEQ  next
+	MOVD $-const_Differ, R0
+
+error:
+	NEG   R0, R0
+	MOVH  R0, Call_Errno(R9)
+	MOVWU Call_SkipOnError(R9), R11
+	MOVHU Call_Tolerate(R9), R12
+	CMP   R0, R12
+	BEQ   skip
+	MOVD  $const_AnyErrno, R0
+	CMP   R0, R12
+	BEQ   skip
+	MOVD  $1, R11
+	MOVB  R11, (R10)
 
 exit:
 	MOVD $127, R0

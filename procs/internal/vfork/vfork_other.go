@@ -5,6 +5,6 @@ package vfork
 // Supported reports whether [Clone] is written for this platform.
 const Supported = false
 
-func clone(*Args, *Call, *Progress) int { return -38 } // ENOSYS
+func clone(*Args, *Call, *bool) int { return -38 } // ENOSYS
 
 func fileLimit() (soft, hard uint64) { return 0, 0 }

@@ -1,0 +1,101 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/children"
+)
+
+// A Child is a process that the caller must [Child.Reap].
+type Child struct {
+	*proc.FD
+	held   []int // descriptors that stay open until then
+	reaped bool
+}
+
+// newChild takes over a child that has been claimed, and its pidfd, and ends it if
+// that fails. Its PID is safe to use, since nobody else reaps it.
+func newChild(pid, pidfd int) (*Child, proc.Stat, error) {
+	stat, err := proc.ReadStat(pid)
+	if errors.Is(err, proc.ErrGone) && pidfd >= 0 && errors.Is(unix.PidfdSendSignal(pidfd, 0, nil, 0), unix.ESRCH) {
+		stat, err = proc.Stat{PID: pid}, nil // it was quick, and the caller ignores SIGCHLD
+	}
+	if pidfd < 0 {
+		err = fmt.Errorf("pidfds need Linux 5.4: %w", errors.ErrUnsupported)
+	}
+	if err == nil {
+		return &Child{FD: proc.NewFD(pidfd, stat.ID())}, stat, nil
+	}
+	_ = unix.Kill(-pid, unix.SIGKILL) // it may lead a process group by now
+	_ = unix.Kill(pid, unix.SIGKILL)
+	discard(pid, pidfd)
+	return nil, stat, err
+}
+
+// discard reaps a child that has ended or been killed.
+func discard(pid, pidfd int) {
+	_, _, _ = proc.Waitid(unix.P_PID, pid, unix.WEXITED) // only fails if it needs no reaping
+	children.Release(pid)
+	if pidfd >= 0 {
+		unix.Close(pidfd)
+	}
+}
+
+// Reap waits for the child to exit, collects it and releases all it held. It
+// fails if something else in the program took the status, or if called again.
+func (c *Child) Reap() (syscall.WaitStatus, error) {
+	if c.reaped {
+		return 0, os.ErrClosed
+	}
+	c.reaped = true
+	defer closeAll(c.held)
+	defer children.Release(c.ID().PID)
+	defer c.Close()
+	if err := c.Wait(context.Background()); err != nil {
+		return 0, err
+	}
+	status, err := c.FD.Reap()
+	if err != nil {
+		if status, known, _ := c.Status(); known {
+			return status, nil
+		}
+	}
+	return status, err
+}
+
+// diedBeforeExec tells a death from an execve, which look the same to a parent that
+// waits for its memory or a socket to be let go.
+func diedBeforeExec(s proc.Stat) bool {
+	return s.Exiting() && (s.NeverExeced() || s.Name == helperComm)
+}
+
+// explainDeath adds to ErrDied how the child ended.
+func (c *Child) explainDeath(ctx context.Context, err error) error {
+	step, ok := errors.AsType[*StepError](err)
+	if c == nil || !ok || !errors.Is(err, ErrDied) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if c.Wait(ctx) != nil {
+		return err
+	}
+	switch pid, status, _ := proc.Waitid(unix.P_PID, c.ID().PID, unix.WEXITED|unix.WNOWAIT|unix.WNOHANG); {
+	case pid == 0:
+	case status.Signal() == unix.SIGSYS:
+		step.Err = because(step.Err, "a seccomp filter, such as SystemCallFilter= in a service, forbids the call")
+	case status.Signaled():
+		step.Err = fmt.Errorf("%w: %v", step.Err, status.Signal())
+	default:
+		step.Err = fmt.Errorf("%w: exit status %d", step.Err, status.ExitStatus())
+	}
+	return err
+}

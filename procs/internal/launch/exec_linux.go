@@ -1,0 +1,165 @@
+package launch
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/procs/internal/taskstate"
+)
+
+// StepExec is the step of finding and executing the program.
+const StepExec = "exec"
+
+const maxArgBytes = 6 << 20 // the most that any kernel takes
+
+var execStep = step{StepExec, (*Program).findProgram, (*Program).execute}
+
+// Strings are arguments or an environment. Their JSON form keeps any byte.
+type Strings []string
+
+// Pack ends each string with a NUL, as /proc/PID/environ does.
+func (list Strings) Pack() (packed []byte) {
+	for _, s := range list {
+		packed = append(append(packed, s...), 0)
+	}
+	return packed
+}
+
+// Unpack undoes Pack.
+func Unpack(packed []byte) Strings {
+	if len(packed) == 0 {
+		return nil
+	}
+	return strings.Split(string(bytes.TrimSuffix(packed, []byte{0})), "\x00")
+}
+
+// MarshalJSON encodes the packed strings.
+func (list Strings) MarshalJSON() ([]byte, error) { return json.Marshal(list.Pack()) }
+
+// UnmarshalJSON undoes MarshalJSON.
+func (list *Strings) UnmarshalJSON(data []byte) error {
+	var packed []byte
+	err := json.Unmarshal(data, &packed)
+	*list = Unpack(packed)
+	return err
+}
+
+// SetCommand sets the arguments and the environment. Of two values for a name, the
+// last wins.
+func (p *Program) SetCommand(argv, env []string) error {
+	if len(argv) == 0 || argv[0] == "" {
+		return Fail(StepSpec, errs.Invalidf("Argv is empty"))
+	}
+	size := 0
+	for _, text := range slices.Concat(argv, env) {
+		if size += len(text) + 1; size > maxArgBytes {
+			return Fail(StepSpec, fmt.Errorf("arguments and environment take more than %d bytes: %w", maxArgBytes, unix.E2BIG))
+		}
+		if strings.Contains(text, "\x00") {
+			return Fail(StepSpec, errs.Invalidf("Argv or Env holds a NUL")) // no quote: it may be a secret
+		}
+	}
+	if len(argv[0]) >= unix.PathMax {
+		return Fail(StepExec, unix.ENAMETOOLONG)
+	}
+	seen := make(map[string]bool, len(env))
+	p.Argv, p.Env = argv, make(Strings, 0, len(env))
+	for _, entry := range slices.Backward(env) {
+		if name, _, _ := strings.Cut(entry, "="); !seen[name] {
+			seen[name] = true
+			p.Env = append(p.Env, entry)
+		}
+	}
+	slices.Reverse(p.Env)
+	return nil
+}
+
+// candidates lists where the program may be: in the task's PATH, or else the caller's.
+func (p *Program) candidates() (paths []string) {
+	if strings.Contains(p.Argv[0], "/") {
+		return p.Argv[:1]
+	}
+	dirs := os.Getenv("PATH")
+	for _, entry := range p.Env {
+		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
+			dirs = value
+		}
+	}
+	for dir := range strings.SplitSeq(dirs, ":") {
+		if filepath.IsAbs(dir) {
+			paths = append(paths, strings.TrimSuffix(dir, "/")+"/"+p.Argv[0])
+		}
+	}
+	return paths
+}
+
+var errNotInPath = errs.Mark(exec.ErrNotFound, fs.ErrNotExist)
+
+// checkProgram says why a file is passed over in a search of PATH.
+func checkProgram(path string) error {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return errNotInPath
+	}
+	if st.Mode&0o111 == 0 {
+		return fmt.Errorf("%s: %w", path, because(unix.EACCES, notExecutable))
+	}
+	return nil
+}
+
+func (p *Program) findProgram() error {
+	if p.Path = taskstate.Text(p.Argv[0]); strings.Contains(p.Argv[0], "/") {
+		return nil
+	}
+	failure := errNotInPath
+	for _, path := range p.candidates() {
+		if err := checkProgram(path); err == nil {
+			p.Path = taskstate.Text(path)
+			return nil
+		} else if errors.Is(err, unix.EACCES) {
+			failure = err
+		}
+	}
+	return failure
+}
+
+func (p *Program) execute(s *script) error {
+	argv, err := syscall.SlicePtrFromStrings(p.Argv)
+	if err != nil {
+		return err
+	}
+	env, err := syscall.SlicePtrFromStrings(p.Env)
+	if err != nil {
+		return err
+	}
+	path := string(p.Path)
+	s.call(path, unix.SYS_EXECVE, path, at(&argv[0]), at(&env[0])).tolerate(unix.ENOENT).explain(func(errno unix.Errno) error {
+		return p.explainExec(path, errno)
+	})
+
+	// What is missing may be the interpreter. The child looks, since only it sees the
+	// files as the task would.
+	head := s.head[:]
+	open := s.open(path, unix.O_RDONLY).tolerate(anyErrno)
+	s.call("read", unix.SYS_READ, open.result(), at(&head[0]), len(head)).tolerate(anyErrno)
+	open.onErrorSkipToHere()
+	s.fail(path, func() error {
+		if open.errno() == unix.ENOENT {
+			return unix.ENOENT
+		}
+		return errs.Mark(missingInterpreter(head), unix.ENOENT)
+	})
+	return nil
+}

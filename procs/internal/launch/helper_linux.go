@@ -1,0 +1,160 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/children"
+)
+
+// A helper is the caller's side of a helper or supervisor that waits for its order.
+// It exits if the caller dies first.
+type helper struct {
+	*Child
+	conn conn
+}
+
+var errHungUp = errors.New("it hung up")
+
+// helperEnv is the environment of a helper, since LD_PRELOAD from a task's would run as
+// root. Where huge pages are always on, they would make a small heap 2 or 4 MiB.
+func helperEnv(name string) []string {
+	env := []string{marker, "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,disablethp=1"}
+	if name == helperName {
+		env = append(env, "GOGC=off")
+	}
+	return env
+}
+
+// spawn starts a helper in a session of its own. It inherits files.
+func spawn(binary, name string, files *Table) (*helper, error) {
+	return connect(files, func(fds []int) (*Child, error) {
+		attr := &syscall.ProcAttr{Env: helperEnv(name), Sys: &syscall.SysProcAttr{Setsid: true, PidFD: new(-1)}}
+		for _, fd := range fds {
+			attr.Files = append(attr.Files, uintptr(fd))
+		}
+		pid, err := children.Fork(func() (int, error) { return syscall.ForkExec(binary, []string{name}, attr) })
+		if errors.Is(err, unix.EBADF) {
+			err = unix.EMFILE // it parks descriptors above the highest, which was the last
+		}
+		if err != nil {
+			return nil, &fs.PathError{Op: "fork/exec", Path: binary, Err: err}
+		}
+		child, _, err := newChild(pid, *attr.Sys.PidFD)
+		return child, err
+	})
+}
+
+// connect makes the socket, and calls start with the descriptors that the helper is to
+// have, from 0 up.
+func connect(files *Table, start func(fds []int) (*Child, error)) (*helper, error) {
+	// Whatever other packages' init functions print must not reach the task.
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: os.DevNull, Err: err}
+	}
+	defer unix.Close(null)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	defer unix.Close(pair[1])
+
+	// The numbers that the program will get are filled, so that the helper's runtime
+	// takes none of them.
+	fds := append(slices.Repeat([]int{null}, files.inheritedFrom()), files.Numbers...)
+	fds[socketFD] = pair[1]
+	child, err := start(fds)
+	if err != nil {
+		unix.Close(pair[0])
+		return nil, err
+	}
+	_ = unix.SetNonblock(pair[0], true) // cannot fail on an open descriptor
+	return &helper{child, conn{os.NewFile(uintptr(pair[0]), "helper socket")}}, nil
+}
+
+// exchange gives the helper its order, and returns the reply, or errHungUp. In between
+// it calls born, whose failure keeps the process from running the program.
+func (h *helper) exchange(ctx context.Context, o *order, born func(header) error) error {
+	defer h.conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = h.conn.SetDeadline(time.Unix(1, 0)) })()
+	o.Protocol = protocol
+	err := h.conn.send(header{}, o)
+	for err == nil || errors.Is(err, unix.EPIPE) { // it may have said why it left
+		var r reply
+		var next header
+		if next, err = h.conn.receive(&r); err != nil {
+			break
+		}
+		if next.Length > 0 {
+			return r.err()
+		}
+		if next.PID < 0 {
+			_, _, _ = proc.Waitid(unix.P_PID, int(-next.PID), unix.WEXITED) // a reaper may have been first
+			continue
+		}
+		if err := born(next); errors.Is(err, proc.ErrGone) {
+			h.conn.closeWrite() // the reply will say why
+			continue
+		} else if err != nil {
+			return err
+		}
+		err = h.conn.write([]byte{1})
+	}
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return ctx.Err()
+	case errors.Is(err, io.EOF), errors.Is(err, unix.ECONNRESET):
+		return errHungUp
+	}
+	return err
+}
+
+// claim takes over the process that announced itself: the helper, or a child that it
+// made for the caller.
+func (h *helper) claim(pid int) (*Child, error) {
+	if pid == h.ID().PID {
+		return h.Child, nil
+	}
+	children.Claim(pid)
+	fd, err := proc.OpenChild(os.Getpid(), pid)
+	if err != nil {
+		children.Release(pid) // dismiss reaps it
+		return nil, err
+	}
+	return &Child{FD: fd}, nil
+}
+
+// dismiss reaps a helper that did not become the program, and kills it first if asked.
+// If orphans is set, a child that it made for the caller may not have been claimed.
+// Until it gets leave to go on, such a one is in the helper's process group.
+func (h *helper) dismiss(kill, orphans bool) {
+	group := h.ID().PID
+	if kill && !errors.Is(h.Signal(0), proc.ErrGone) { // else the number may be another's
+		_ = unix.Kill(-group, unix.SIGKILL)
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = h.Reap() // its status does not matter
+		for orphans {
+			_, _, err := proc.Waitid(unix.P_PGID, group, unix.WEXITED)
+			orphans = err == nil
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(dismissTimeout): // it is stuck in the kernel, and is reaped when it comes out
+	}
+}
+
+const dismissTimeout = 2 * time.Second

@@ -1,0 +1,135 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/procs/internal/vfork"
+)
+
+const (
+	// A helper has one of these as its only argument, and marker in its
+	// environment.
+	helperName     = "corral-helper"
+	supervisorName = "corral-supervisor"
+	markerName     = "_CORRAL_HELPER"
+	marker         = markerName + "=1"
+
+	// No program can get these names from execve, as they hold a slash.
+	helperComm     = "corral/helper"
+	supervisorComm = "corral/super"
+
+	socketFD   = 3
+	exitFailed = 125
+)
+
+func init() {
+	if len(os.Args) != 1 || os.Args[0] != helperName && os.Args[0] != supervisorName || os.Getenv(markerName) == "" {
+		return
+	}
+	runtime.LockOSThread() // to the main thread, which init runs on
+	c := &conn{os.NewFile(socketFD, "parent socket")}
+	o, err := readOrder(c)
+	switch {
+	case err != nil:
+	case o.Supervise != nil:
+		supervise(c, o.Program, o.Supervise)
+		syscall.Exit(0)
+	default:
+		err = startForParent(c, o.Program)
+	}
+	_ = c.send(header{}, newReply(err)) // there is nobody else to tell
+	if err != nil {
+		syscall.Exit(exitFailed)
+	}
+	syscall.Exit(0)
+}
+
+// readOrder also moves the socket out of the way of the program's descriptors.
+func readOrder(c *conn) (*order, error) {
+	if err := checkPeer(); err != nil {
+		return nil, err
+	}
+	setName(helperComm)
+	o := new(order)
+	h, err := c.receive(o)
+	if h.Length > 0 && o.Protocol != protocol {
+		return nil, fmt.Errorf("the helper speaks protocol %d, and its caller %d: build both from one release", protocol, o.Protocol)
+	}
+	if err != nil || o.Program == nil {
+		return nil, errors.Join(errors.New("read the order"), err)
+	}
+	files := &o.Program.Files
+	if files.inherit(); files.floor() > socketFD {
+		fd, err := unix.FcntlInt(socketFD, unix.F_DUPFD_CLOEXEC, files.floor())
+		if err != nil {
+			return nil, os.NewSyscallError("dup", err)
+		}
+		_ = unix.Dup3(0, socketFD, unix.O_CLOEXEC) // the number stays taken, now by /dev/null
+		oldSocket, c.File = c.File, os.NewFile(uintptr(fd), c.Name())
+	}
+	return o, nil
+}
+
+// oldSocket is kept from its finalizer, which would close a descriptor of the program's.
+var oldSocket *os.File
+
+// checkPeer makes sure that the helper can do nothing that whoever gives the
+// orders could not.
+func checkPeer() error {
+	const atSecure = 23
+	auxv, err := unix.Auxv()
+	if err != nil {
+		return err
+	}
+	for _, entry := range auxv {
+		if entry[0] == atSecure && entry[1] != 0 {
+			return fmt.Errorf("a setuid, setgid or file-capability binary cannot be the helper: %w", unix.EPERM)
+		}
+	}
+	peer, err := unix.GetsockoptUcred(socketFD, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return os.NewSyscallError("getsockopt", err)
+	}
+	if int(peer.Pid) != os.Getppid() || peer.Uid != uint32(os.Geteuid()) {
+		return errors.New("the helper takes orders only from its parent")
+	}
+	return nil
+}
+
+// setName sets what ps shows, which would otherwise be "exe".
+func setName(name string) {
+	text := append([]byte(name), 0)
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&text[0])), 0)
+}
+
+// startForParent makes the program a child of the helper's parent, by the fastest way
+// that the host allows. The parent kills the helper if it tires of waiting.
+func startForParent(parent *conn, p *Program) error {
+	for intoCgroup := true; vfork.Supported; intoCgroup = false {
+		c, err := newSibling(p, int(parent.Fd()), intoCgroup)
+		if err != nil {
+			return err
+		}
+		pid, err := c.run(context.Background(), nil)
+		if !errors.Is(err, errNoClone) {
+			return err
+		}
+		if pid != 0 {
+			if err := parent.send(header{PID: -int32(pid)}, nil); err != nil {
+				return err
+			}
+		}
+		if !c.inCgroup {
+			break
+		}
+	}
+	return become(p, int(parent.Fd()))
+}

@@ -1,0 +1,71 @@
+package launch
+
+import "cmp"
+
+// plan is every step of a start, in order. Each is declared in its setting's file.
+var plan = []step{
+	// First shed what the child has from its parent.
+	signalsStep,
+	descriptorsStep,
+	announceStep,
+
+	// These may need the parent's privileges.
+	oomScoreStep,
+	netNSStep,
+	umaskStep,
+	raiseLimitsStep,
+	landlockRulesStep,
+	awaitParentStep,
+	sessionStep,
+	cgroupStep,
+	boundingSetStep,
+
+	// These give the privileges up.
+	userStep,
+	capabilitiesStep,
+	landlockStep,
+
+	// These are done as the task.
+	dirStep,
+	dieWithCallerStep,
+	limitsStep,
+	execStep,
+}
+
+// A step is one part of the plan. Its functions do nothing if the program does not
+// use the setting.
+type step struct {
+	name string // for StepError
+
+	// prepare, if not nil, runs once in the caller, before anything is launched or
+	// evicted. It refuses what the host cannot do, and opens what the calls need.
+	prepare func(*Program) error
+
+	// calls runs in whichever process starts the child, and adds to its script.
+	calls func(*Program, *script) error
+}
+
+// Prepare checks the program against the host, once all its settings are in place.
+func (p *Program) Prepare() (err error) {
+	for _, step := range plan {
+		if step.prepare != nil && err == nil {
+			err = Fail(step.name, step.prepare(p))
+		}
+	}
+	// What came from /proc is the task's only if that still has its PID.
+	if p.task != 0 {
+		return cmp.Or(Fail(StepJoin, p.taskRunning()), err)
+	}
+	return err
+}
+
+// write adds the calls of every step to s.
+func (p *Program) write(s *script) error {
+	for _, step := range plan {
+		s.step = step.name
+		if err := step.calls(p, s); err != nil {
+			return Fail(step.name, err)
+		}
+	}
+	return Fail(StepSpec, s.err)
+}

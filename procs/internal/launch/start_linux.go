@@ -1,0 +1,166 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/children"
+	"github.com/corral/corral/procs/internal/vfork"
+)
+
+// SelfExe names the caller's own binary, even if it was replaced on disk.
+const SelfExe = "/proc/self/exe"
+
+// Start runs the program as a child of the caller. If helper, the path of a binary,
+// is not empty, the program is started through that.
+//
+// Along with an error there may be a child, which the caller must kill and reap. It
+// may even have run the program, if the context ended.
+func (p *Program) Start(ctx context.Context, helper string) (child *Child, began time.Time, err error) {
+	child, err = p.start(ctx, helper, nil)
+	return child, p.began.UTC(), err
+}
+
+// start is Start for a process whose own parent, if up is not nil, must learn of the
+// child before it runs the program.
+func (p *Program) start(ctx context.Context, helper string, up *conn) (child *Child, err error) {
+	if helper == "" {
+		if !p.needsHelper() {
+			child, err = p.startDirectly(ctx, up)
+		} else {
+			err = errNoClone
+		}
+		if errors.Is(err, errNoClone) {
+			helper = SelfExe
+		}
+	}
+	if helper != "" {
+		child, err = p.startThrough(ctx, helper, up)
+	}
+	if err == nil {
+		child.held = append(p.Files.release(), p.holdOwnPaths(child.ID().PID)...)
+	}
+	return child, err
+}
+
+// needsHelper reports whether it is unsafe for the child to share this process's
+// memory until execve. All the reasons are here.
+func (p *Program) needsHelper() bool {
+	switch {
+	case !vfork.Supported:
+		return true
+
+	// The OOM killer kills all who share the memory of a victim, and under
+	// memory.oom.group others can make the child one. A running task could also trace
+	// it, and a v1 cpuset may move the memory to other nodes.
+	case p.task != 0, p.Cgroup != nil && !p.Cgroup.Private:
+		return true
+
+	// Only the dumpable flag keeps others from tracing a child that has lost its
+	// privileges. Clearing it would take a plain user's files in /proc from it, and
+	// some hosts set it again at each change of user.
+	case p.losesPrivilege():
+		return os.Geteuid() != 0 || !staysUndumpable()
+
+	// The child's files in /proc belong to root if the flag has been cleared.
+	case p.setsOOMScore() && os.Geteuid() != 0:
+		dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0)
+		return dumpable != 1
+	}
+	return false
+}
+
+// staysUndumpable reports whether it is known that a child which changes its user
+// can neither be traced nor, by dumping core, kill all who share its memory.
+func staysUndumpable() bool {
+	mode, _ := proc.ReadFile("/proc/sys/fs/suid_dumpable", nil)
+	if string(mode) != "2\n" {
+		return string(mode) == "0\n"
+	}
+	var host unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&host) // cannot fail
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(host.Release[:]), "%d.%d", &major, &minor)
+	return major > 5 || major == 5 && minor >= 16
+}
+
+// StartDirectly is Start with no helper. It says whether the host allows that.
+func (p *Program) StartDirectly(ctx context.Context) (*Child, error) {
+	return p.startDirectly(ctx, nil)
+}
+
+func (p *Program) startDirectly(ctx context.Context, up *conn) (*Child, error) {
+	socket := 0
+	if up != nil {
+		socket = int(up.Fd())
+	}
+	c, err := newClone(p, socket, true, new(report))
+	if err != nil {
+		return nil, err
+	}
+	p.began = time.Now()
+	pid, _ := children.Fork(func() (pid int, _ error) {
+		if pid, err = c.run(ctx, p.rescue); pid == 0 {
+			return 0, err
+		}
+		return pid, nil
+	})
+	if pid == 0 {
+		return nil, err
+	}
+	if c.failed || errors.Is(err, errNoClone) { // it has ended, and ran nothing
+		discard(pid, int(c.pidfd.Load()))
+		return nil, err
+	}
+	child, stat, childErr := newChild(pid, int(c.pidfd.Load()))
+	if err == nil && childErr == nil && diedBeforeExec(stat) {
+		err = Fail(StepExec, ErrDied)
+	} else if err == nil {
+		err = Fail(StepClone, childErr)
+	}
+	return child, child.explainDeath(ctx, err)
+}
+
+// startThrough has a helper start the program, or become it.
+func (p *Program) startThrough(ctx context.Context, binary string, up *conn) (child *Child, err error) {
+	h, err := spawn(binary, helperName, &p.Files)
+	if err != nil {
+		return nil, Fail(StepHelper, err)
+	}
+	err = h.exchange(ctx, &order{Program: p}, func(born header) (err error) {
+		child, err = h.claim(int(born.PID))
+		if p.began = time.Now(); err != nil || up == nil {
+			return err
+		}
+		if err := up.send(born, nil); err != nil {
+			return err
+		}
+		_, err = up.Read(make([]byte, 1))
+		return err
+	})
+	switch {
+	case child == h.Child && errors.Is(err, errHungUp): // execve closed the socket
+		err = nil
+	case errors.Is(err, errHungUp):
+		err = h.explainDeath(ctx, Fail(StepHelper, ErrDied))
+	case errors.Is(err, ErrDied):
+		err = child.explainDeath(ctx, err)
+	case err == nil && child == nil:
+		err = errors.New("the helper started nothing")
+	}
+	if err == nil {
+		if stat, statErr := child.ID().Stat(); statErr == nil && diedBeforeExec(stat) {
+			err = child.explainDeath(ctx, Fail(StepExec, ErrDied))
+		}
+	}
+	if child != h.Child {
+		h.dismiss(err != nil, child == nil)
+	}
+	return child, Fail(StepHelper, err)
+}

@@ -1,0 +1,128 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/taskstate"
+)
+
+// supervision is what a supervisor is told beside the program.
+type supervision struct {
+	ID       string // of the task
+	Cgroup   *taskstate.Cgroup
+	StateDir FD // the supervisor shares its lock until the start is decided
+}
+
+// A Supervisor is the caller's side of a supervised start.
+type Supervisor struct {
+	// These are for Start.
+	Binary string          // "" is the caller's own
+	Cgroup *cgfs.Group     // where the supervisor runs; nil is the caller's
+	Dir    *taskstate.Dir  // locked
+	Task   *taskstate.Task // completed and recorded by Start
+
+	// These are from Start, as far as it got. The caller must reap the first and
+	// close the second, and after an error kill both.
+	Child *Child
+	Main  *proc.FD
+
+	told supervision
+	env  FD
+}
+
+// Start runs a supervisor, which starts the program and stays as its parent. The task
+// is on record before the program runs. It may be called again after a failure.
+func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
+	s.Child, s.Main = nil, nil
+	if s.env == 0 {
+		s.told = supervision{ID: s.Task.ID, Cgroup: s.Task.Cgroup}
+		if s.told.StateDir, err = p.Files.Dup(s.Dir.FD()); err != nil {
+			return Fail(StepState, err)
+		}
+		if s.env, err = p.keepEnvInMemory(); err != nil {
+			return Fail(StepSupervisor, err)
+		}
+	}
+	h, err := s.spawn(ctx, &p.Files)
+	if err != nil {
+		return Fail(StepSupervisor, err)
+	}
+	s.Child = h.Child
+	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inheritedFrom()+int(s.env)-1
+	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(born header) (err error) {
+		if s.Main, err = proc.OpenChild(h.ID().PID, int(born.PID)); err != nil {
+			return err
+		}
+		if s.Task.Setting, err = p.Store(); err != nil {
+			return err
+		}
+		s.Task.Process, s.Task.Started = s.Main.ID(), time.Now().UTC()
+		return Fail(StepState, s.Dir.WriteTask(s.Task))
+	})
+	if errors.Is(err, errHungUp) || err == nil && s.Main == nil {
+		err = h.explainDeath(ctx, Fail(StepSupervisor, ErrDied))
+	}
+	return Fail(StepSupervisor, err)
+}
+
+func (s *Supervisor) spawn(ctx context.Context, files *Table) (*helper, error) {
+	binary := cmp.Or(s.Binary, SelfExe)
+	if s.Cgroup == nil {
+		return spawn(binary, supervisorName, files)
+	}
+	entry, err := s.Cgroup.OpenEntry()
+	if err != nil {
+		return nil, err
+	}
+	defer entry.Close()
+	// All its threads must be in the cgroup, so it is started as a task would be.
+	return connect(files, func(fds []int) (child *Child, err error) {
+		p := &Program{Path: taskstate.Text(binary), Argv: Strings{supervisorName}, Env: helperEnv(supervisorName)}
+		p.Files.Floor = len(fds)
+		defer p.Files.Close()
+		given := make([]FD, len(fds))
+		for i, fd := range fds {
+			if first := slices.Index(fds, fd); first < i {
+				given[i] = given[first]
+			} else if given[i], err = p.Files.Dup(fd); err != nil {
+				return nil, err
+			}
+		}
+		p.Stdio, p.Extra = [3]FD(given), given[3:]
+		if err = p.SetCgroup(entry, false); err == nil {
+			child, err = p.start(ctx, binary, nil)
+		}
+		if s.Child = child; err != nil {
+			return nil, &StepError{StepSupervisor, err}
+		}
+		return child, nil
+	})
+}
+
+// keepEnvInMemory puts the environment where the supervisor's user can read it, under
+// /proc/PID/fd, and where no disk sees it.
+func (p *Program) keepEnvInMemory() (FD, error) {
+	fd, err := unix.MemfdCreate("environ", unix.MFD_CLOEXEC)
+	if err != nil {
+		return 0, os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), "environ")
+	defer file.Close()
+	if _, err := file.Write(p.Env.Pack()); err != nil {
+		return 0, err
+	}
+	env, err := p.Files.Dup(fd)
+	if err == nil {
+		p.Files.Lasting = append(p.Files.Lasting, env)
+	}
+	return env, err
+}

@@ -1,0 +1,105 @@
+package launch
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/taskstate"
+)
+
+// A supervisor is the parent of a task, and the reaper of its orphans.
+type supervisor struct {
+	task taskstate.Task // only its ID and cgroup
+	dir  *taskstate.Dir
+	main *Child
+}
+
+// supervise starts the program and stays until the last of its descendants has
+// been reaped. Once the program runs, it needs nothing more from its parent.
+func supervise(c *conn, p *Program, told *supervision) {
+	setName(supervisorComm)
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	s := &supervisor{task: taskstate.Task{ID: told.ID, Cgroup: told.Cgroup}}
+	err := s.start(c, p, told)
+	if err != nil && s.dir != nil {
+		// The caller does this too, and reports it, unless it has died.
+		if s.main != nil {
+			_ = s.main.Signal(unix.SIGKILL)
+			s.main = nil
+		}
+		_ = s.dir.Clear()
+	}
+	p.Files.Close() // among them the task's, and the directory's lock
+
+	// Nothing that fails from here on is a reason to abandon the task.
+	_ = os.Chdir("/")
+	if err == nil {
+		closeInherited(s.main.held)
+	}
+	_ = c.send(header{}, newReply(Fail(StepSupervisor, err)))
+	c.Close()
+	if err == nil {
+		go func() {
+			for sig := range signals {
+				_ = s.main.Signal(sig.(unix.Signal))
+			}
+		}()
+		_ = s.dir.SyncTask()
+	}
+	s.reapAll()
+}
+
+func (s *supervisor) start(c *conn, p *Program, told *supervision) (err error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	if s.dir, err = taskstate.OpenAt(p.Files.number(told.StateDir), ".", "."); err != nil {
+		return Fail(StepState, err)
+	}
+	s.main, err = p.start(context.Background(), "", c)
+	return err
+}
+
+// closeInherited closes what the caller had open without close-on-exec, which would
+// otherwise stay open for as long as the task runs. It spares the socket and keep.
+func closeInherited(keep []int) {
+	fds, _ := proc.Descriptors()
+	for _, fd := range fds {
+		if fd <= socketFD || slices.Contains(keep, fd) {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			unix.Close(fd)
+		}
+	}
+}
+
+// reapAll records the exit of the main process before it reaps it, so that the
+// status is at all times either in the kernel or on the disk.
+func (s *supervisor) reapAll() {
+	for recorded := s.main == nil; ; {
+		pid, status, err := proc.Waitid(unix.P_ALL, 0, unix.WEXITED|unix.WNOWAIT|unix.WALL)
+		if err != nil {
+			return // ECHILD
+		}
+		if !recorded && pid == s.main.ID().PID {
+			recorded = true
+			exit := s.task.UnknownExit()
+			exit.SetStatus(status)
+			if s.task.Cgroup != nil {
+				if cg, err := cgfs.Resolve(s.task.Cgroup.Ref); err == nil {
+					s.task.Judge(cg, &exit)
+				}
+			}
+			_ = s.dir.WriteExit(exit) // without it, the status reads as unknown
+		}
+		_, _, _ = proc.Waitid(unix.P_PID, pid, unix.WEXITED|unix.WALL)
+	}
+}
