@@ -130,7 +130,7 @@ func (l *cgroupLock) explain(ctx context.Context, err error) error {
 	died := errors.Is(err, launch.ErrDied)
 	if errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENFILE) || died && taskstate.CountOOMKills(l.group) > l.oomKills {
 		if file, limit := l.group.MemoryLimit(); file != "" {
-			step.Err = errs.Mark(fmt.Errorf("the memory limit of %d bytes in %s leaves too little to start: %w", limit, file, step.Err), unix.ENOMEM)
+			step.Err = errs.Mark(fmt.Errorf("the memory limit of %d bytes in %s, which counts whole pages, leaves too little to start: %w", limit, file, step.Err), unix.ENOMEM)
 			return err
 		}
 	}

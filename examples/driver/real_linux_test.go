@@ -116,7 +116,7 @@ func TestRealOOM(t *testing.T) {
 
 	if !testenv.InGuest() { // how so small a limit fails depends on the kernel
 		_, stderr, _ := in.run("start", "-memory=64", "unitless", "true")
-		must.StrContains(t, stderr, "64 bytes")
+		must.StrContains(t, stderr, "the memory limit of 0 bytes")
 	}
 }
 

@@ -86,7 +86,7 @@ func TestOOMDemonstration(t *testing.T) {
 	must.StrContains(t, r.stdout, "/corral-run-")
 
 	if !testenv.InGuest() { // how so small a limit fails depends on the kernel
-		output(t, command(t, "-memory", "64", "true")).is(t, 125, "-memory at 64 bytes")
+		output(t, command(t, "-memory", "64", "true")).is(t, 125, "the memory limit of 0 bytes")
 	}
 }
 

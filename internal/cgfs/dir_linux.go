@@ -150,14 +150,6 @@ func (d *kernelDir) Write(name, value string) error {
 	return err
 }
 
-func (d *kernelDir) openForWriting(name string) (*os.File, error) {
-	fd, err := openat(d.dirfd, name, unix.O_WRONLY)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), d.path+"/"+name), nil
-}
-
 func (d *kernelDir) Access(name string, write bool) error {
 	if !write {
 		var st unix.Stat_t
