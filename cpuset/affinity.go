@@ -26,12 +26,16 @@ func Affinity(pid int) (Set, error) {
 // which the kernel would pass over in silence, the affinity is left as it was
 // and the error matches [ErrNotAllowed].
 //
-// Children inherit an affinity, and any process can widen its own. Use a
-// [Partition] to confine a task.
+// Children inherit an affinity, though not the tasks of procs.Start, and any process
+// can widen its own. Use a [Partition] to confine a task.
 func SetAffinity(pid int, cpus Set) error {
 	return withPID("set", pid, func(pid int) error {
 		if cpus.IsEmpty() {
 			return fmt.Errorf("no CPUs: %w", fs.ErrInvalid)
+		}
+		// If the threads cannot be listed, not even the main one is changed.
+		if _, err := threads(pid); err != nil {
+			return err
 		}
 		if err := setMainThread(pid, cpus); err != nil {
 			return err
@@ -43,8 +47,8 @@ func SetAffinity(pid int, cpus Set) error {
 // ResetAffinity lets every thread of a process run on all that its cpuset
 // allows, now and later. A pid of 0 means the calling process.
 //
-// From Linux 6.2 an inherited affinity narrows any cpuset that a process joins,
-// so a driver that was started pinned should call this before it starts tasks.
+// From Linux 6.2 an inherited affinity narrows any cpuset that a process joins.
+// procs.Start resets that of its tasks; call this for one that was started otherwise.
 func ResetAffinity(pid int) error {
 	return withPID("reset", pid, func(pid int) error { return setThreads(pid, everyCPU()) })
 }

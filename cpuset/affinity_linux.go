@@ -2,6 +2,7 @@ package cpuset
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"math/bits"
 	"os"
@@ -35,7 +36,10 @@ func setThreadAffinity(tid int, cpus Set) error {
 func threads(pid int) ([]int, error) {
 	entries, err := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, unix.ESRCH
+		if _, err := threadAffinity(pid); err != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("/proc hides its threads (see hidepid): %w", fs.ErrPermission)
 	}
 	var tids []int
 	for _, entry := range entries {

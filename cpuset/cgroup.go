@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"syscall"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
@@ -113,6 +114,11 @@ func canWrite(h *cgfs.Handle, file string) error {
 		return fmt.Errorf("%w (%w)", cgfs.ErrNotDelegated, err)
 	}
 	return err
+}
+
+// isShortage reports whether err says only that the host is short of something now.
+func isShortage(err error) bool {
+	return cgfs.OutOfDescriptors(err) || errors.Is(err, syscall.ENOMEM)
 }
 
 func ignore(err, kind error) error {

@@ -6,7 +6,8 @@
 //   - [Topology] has a machine's cores, packages and NUMA nodes, and picks CPUs
 //     that belong together.
 //   - [Partition] lets some tasks reserve CPUs while the rest share what is left.
-//     A reservation writes the same few files however many tasks run.
+//     A reservation writes the same few files however many tasks run. With
+//     [WithExclusive] it takes its CPUs from every other process on the machine.
 //   - [Mirror] keeps a container's cpuset equal to the one that its task was given.
 //
 // # Requirements
@@ -21,15 +22,18 @@
 // work on the fake hosts of package cgrouptest, and package cpusettest makes up
 // topologies.
 //
+// The calls on one Partition take turns with its lock, and one needs at most 8 free
+// descriptors. Without them it fails and changes nothing, or a removal waits.
+//
 // # What it does not promise
 //
-// A reservation keeps the partition's other tasks off its CPUs. It does not keep
-// off processes outside the partition, kernel threads or interrupts, it does not
-// take the sibling threads of a core unless they are asked for, and it does not
-// bind memory to nodes. Two partitions know nothing of each other.
+// An ordinary reservation keeps only the partition's other tasks off its CPUs, and
+// two partitions know nothing of each other. Not even an exclusive one keeps off
+// interrupts or the kernel's per-CPU threads. Neither takes the sibling threads of a
+// core unless they are asked for, or binds memory to nodes.
 //
-// From Linux 6.2 a task that has narrowed or inherited an affinity keeps it within
-// its cpuset: see [ResetAffinity].
+// From Linux 6.2 a task that narrows its own affinity keeps it within its cpuset. One
+// from procs.Start begins with its whole cpuset, even if the caller is pinned.
 //
 // A partition's lock is a flock on a cgroup directory. Any process that can read
 // the directory can hold it, and so delay the partition's methods until their

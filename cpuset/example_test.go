@@ -80,6 +80,37 @@ func ExamplePartition() {
 	}
 }
 
+func ExampleWithExclusive() {
+	ctx := context.Background()
+	host, err := cgroupslib.Detect()
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Directly beneath the root, no other cgroup has to be prepared.
+	parent, err := host.Claim(ctx, "mydriver", cgroupslib.Under("/"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	partition, err := cpuset.OpenPartition(ctx, parent, cpuset.WithExclusive())
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := partition.Reserve(ctx, "db", cpuset.MustParse("2-3"), cgroupslib.Limits{}); err != nil {
+		log.Fatal(err)
+	}
+	status, err := partition.Status(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("no other process runs on", status.Exclusive)
+	for name, reason := range status.Invalid {
+		fmt.Println(name, "has lost that:", reason)
+	}
+	if err := partition.Release(ctx, "db"); err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleMirror() {
 	host, err := cgroupslib.Detect()
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 func TestFailedReserveLeavesNothing(t *testing.T) {
@@ -49,6 +51,61 @@ func TestFailedReleaseKeepsTheReservation(t *testing.T) {
 		r.release("db")
 		same(r, r.all, r.cpus(web))
 	})
+}
+
+func TestUnreadableReservationHoldsUpNoRemoval(t *testing.T) {
+	r := fakeRig(t, cgroupslib.V1).open()
+	web, broken := r.share("web"), r.reserve("broken", r.last)
+	r.reserve("db", set("1"))
+	r.share("stray")
+	r.inCpuset(broken, func(h *cgfs.Handle) error { return h.SetAttr("cpuset.cpus", "?") })
+
+	// Its CPUs are not known, so they are not taken to be free.
+	_, err := r.open().p.Reserve(r.ctx, "x", r.last, noLimits)
+	must.ErrorContains(r, err, "broken")
+	_, err = r.p.Status(r.ctx)
+	must.ErrorContains(r, err, "broken")
+	_, err = r.p.Reconcile(r.ctx, wanting("web", "broken"), cgroupslib.WithGrace(0))
+	must.ErrorContains(r, err, "broken")
+	for _, name := range []string{"db", "stray"} {
+		_, err = r.p.Group(name)
+		must.ErrorIs(r, err, fs.ErrNotExist)
+	}
+	same(r, set("0,2-6"), r.cpus(web))
+
+	r.release("broken")
+	same(r, r.all, r.cpus(web))
+}
+
+func TestBusyTaskDoesNotHoldTheLock(t *testing.T) {
+	onFakes(t, func(r *rig) {
+		db := r.open().reserve("db", r.last)
+		r.fake.AddProcess(db)
+		restore := r.fake.Fail(cgrouptest.OpRmdir, "db", syscall.EBUSY)
+		released := make(chan error)
+		go func() { released <- r.p.Release(r.ctx, "db") }()
+		testenv.Eventually(r, "the task's death", func() bool {
+			pids, err := db.Procs()
+			return err == nil && len(pids) == 0
+		})
+		web := r.share("web")
+		same(r, r.others, r.cpus(web))
+		restore()
+		must.NoError(r, <-released)
+		same(r, r.all, r.cpus(web))
+	})
+}
+
+func TestHugeNamesGiveShortErrors(t *testing.T) {
+	r, name := fakeRig(t, cgroupslib.V2).open(cpuset.WithNomadLayout()), strings.Repeat("x", 4<<20)
+	_, shareErr := r.p.Share(r.ctx, name, noLimits)
+	_, reserveErr := r.p.Reserve(r.ctx, name, r.last, noLimits)
+	_, findErr := r.p.Group(name)
+	_, reconcileErr := r.p.Reconcile(r.ctx, wanting(name+"/"))
+	for _, err := range []error{shareErr, reserveErr, findErr, reconcileErr, r.p.Release(r.ctx, name)} {
+		must.ErrorIs(t, err, fs.ErrInvalid)
+		must.Less(t, 600, len(err.Error()))
+	}
 }
 
 func TestOpenRemovesAnUnfinishedReservation(t *testing.T) {

@@ -1,7 +1,6 @@
 package cpuset
 
 import (
-	"io/fs"
 	"slices"
 	"strconv"
 	"syscall"
@@ -11,11 +10,11 @@ import (
 )
 
 // followHotplug repairs the partition for the CPUs that are online now. On v2
-// the kernel keeps every request, so only the pools have to follow.
+// the kernel keeps every request for CPUs, but not that they be exclusive.
 func (s *state) followHotplug() error {
 	var err error
 	if s.top.V2() {
-		err = s.repair()
+		err = errs.Join(s.repair(), s.restoreExclusive())
 	} else {
 		err = s.restoreV1()
 	}
@@ -32,12 +31,8 @@ func (s *state) restoreV1() error {
 	}
 	failures := []error{copyMems(s.share, s.top), copyMems(s.reserve, s.top), s.repair()}
 	for dir, cpus := range s.reserved {
-		h, err := s.reserve.Child(dir)
-		if err == nil {
-			err = update(h, cpusFile, cpus.Intersection(s.allowed))
-			h.Close()
-		}
-		failures = append(failures, ignore(ignore(err, fs.ErrNotExist), cgfs.ErrGone))
+		online := cpus.Intersection(s.allowed)
+		failures = append(failures, s.inReservation(dir, func(h *cgfs.Handle) error { return update(h, cpusFile, online) }))
 	}
 	return errs.Join(append(failures, s.recallStrays())...)
 }
@@ -79,7 +74,10 @@ func (s *state) recallStrays() error {
 	tasks, err := s.p.tasks()
 	failures := []error{err}
 	for _, t := range tasks {
-		failures = append(failures, ignore(recall(t.group, strays), cgfs.ErrGone))
+		if t.err == nil {
+			t.err = recall(t.group, strays)
+		}
+		failures = append(failures, ignore(t.err, cgfs.ErrGone))
 	}
 	return errs.Join(failures...)
 }

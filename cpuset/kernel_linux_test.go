@@ -23,16 +23,16 @@ import (
 
 var churnLimits = cgroupslib.Limits{PidsMax: cgroupslib.Max(50)}
 
-func init() {
-	// Both programs get the parent's reference as their first argument.
-	openParent := func() *cgroupslib.Group {
-		var ref cgfs.Ref
-		check(json.Unmarshal([]byte(os.Args[1]), &ref))
-		g, err := cgfs.Resolve(ref)
-		check(err)
-		return (*cgroupslib.Group)(g)
-	}
+// openParent finds the parent whose reference is a program's first argument.
+func openParent() *cgroupslib.Group {
+	var ref cgfs.Ref
+	check(json.Unmarshal([]byte(os.Args[1]), &ref))
+	g, err := cgfs.Resolve(ref)
+	check(err)
+	return (*cgroupslib.Group)(g)
+}
 
+func init() {
 	// churn reserves and releases until it is killed. While it holds a CPU it
 	// holds a file named after that too, which it could not if another did.
 	testenv.Program("churn", func() {
@@ -121,7 +121,7 @@ func TestProcessesNeverDoubleBook(t *testing.T) {
 	for _, wait := range waits {
 		wait()
 	}
-	must.Eq(t, fmt.Sprintf("{%s  map[] []}", r.all), fmt.Sprint(r.open().status()))
+	must.Eq(t, fmt.Sprintf("{%s  map[] []}", r.all), r.open().division())
 }
 
 func TestOpenRepairsAfterSIGKILL(t *testing.T) {
@@ -219,7 +219,7 @@ func TestHotplug(t *testing.T) {
 	r.open().reconcile(wanted)
 	runsOn(t, webPID, set("0-3"))
 	runsOn(t, dbPID, set("4"))
-	must.Eq(t, "{0-3  map[db:4-5 solo:6] [web]}", fmt.Sprint(r.status()))
+	must.Eq(t, "{0-3  map[db:4-5 solo:6] [web]}", r.division())
 	topo, err := cpuset.HostTopology()
 	must.NoError(t, err)
 	must.Eq(t, "[0-1 2-3 4]", fmt.Sprint(topo.Cores()))

@@ -1,7 +1,7 @@
 package cpuset
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"math/bits"
@@ -9,8 +9,13 @@ import (
 	"strings"
 )
 
-// maxText bounds the work of parsing. String never writes half as much.
-const maxText = 128 << 10
+const (
+	// maxText bounds the work of parsing. String never writes half as much.
+	maxText = 128 << 10
+	tooLong = "longer than 128 KiB"
+	// maxQuoted is how much of a bad text an error shows.
+	maxQuoted = 64
+)
 
 // Parse reads a list in the kernel's syntax, such as "0-3,8".
 //
@@ -36,7 +41,7 @@ func MustParse(list string) Set {
 // parse reads a list in which N stands for highest, unless that is negative.
 func parse(list string, highest int) (Set, error) {
 	if len(list) > maxText {
-		return Set{}, syntaxError("list", list, "longer than 128 KiB")
+		return Set{}, syntaxError("list", list, tooLong)
 	}
 	p := listParser{text: strings.TrimRight(list, "\x00 \t\r\n"), highest: highest}
 	b := make(bitmap, 0, stackWords)
@@ -52,7 +57,8 @@ func parse(list string, highest int) (Set, error) {
 			for !p.atItemEnd() {
 				p.pos++
 			}
-			return Set{}, syntaxError("list item", p.text[start:p.pos], p.problem)
+			item := p.text[start:p.pos]
+			return Set{}, syntaxError("list item", item, cmp.Or(otherSyntax(item), p.problem))
 		case used == group && first == last:
 			b = b.add(first)
 		case used == group:
@@ -67,10 +73,23 @@ func parse(list string, highest int) (Set, error) {
 }
 
 func syntaxError(kind, text, problem string) error {
-	if len(text) > 64 {
-		text = text[:64] + "..."
+	if len(text) > maxQuoted {
+		text = text[:maxQuoted] + "..."
 	}
 	return fmt.Errorf("cpuset: parse %s %q: %s: %w", kind, text, problem, fs.ErrInvalid)
+}
+
+// otherSyntax explains a bad item that is how another tool names CPUs, or returns "".
+func otherSyntax(item string) string {
+	switch amount := strings.TrimRight(item, "m%"); {
+	case strings.HasPrefix(strings.ToLower(item), "0x"):
+		return "that is a mask, but a list such as 0-3,8 is wanted"
+	case item[0] == '^' || item[0] == '!':
+		return "CPUs cannot be excluded, so list those that are wanted"
+	case amount != "" && strings.Trim(amount, "0123456789.") == "" && strings.ContainsAny(item, ".m%") && !strings.Contains(item, ".."):
+		return "that is an amount of CPU, but IDs such as 0-3,8 are wanted"
+	}
+	return ""
 }
 
 func isSeparator(c byte) bool { return c == ',' || c == ' ' || '\t' <= c && c <= '\r' }
@@ -225,60 +244,4 @@ func appendID(b []byte, id int) []byte {
 		return append(b, '0'+byte(u/100), '0'+byte(u/10%10), '0'+byte(u%10))
 	}
 	return strconv.AppendInt(b, int64(id), 10)
-}
-
-// MarshalText returns the list of [Set.String], so in JSON a Set is a string.
-func (s Set) MarshalText() ([]byte, error) { return s.appendList([]byte{}), nil }
-
-// UnmarshalText replaces s as [Set.Set] does.
-func (s *Set) UnmarshalText(text []byte) error { return s.Set(string(text)) }
-
-// MarshalBinary is MarshalText, for binary codecs.
-func (s Set) MarshalBinary() ([]byte, error) { return s.MarshalText() }
-
-// UnmarshalBinary is UnmarshalText.
-func (s *Set) UnmarshalBinary(data []byte) error { return s.UnmarshalText(data) }
-
-// UnmarshalJSON takes a list in a string, or an array of IDs. It refuses a
-// bare number, which could be an ID or a count. A null changes nothing.
-func (s *Set) UnmarshalJSON(data []byte) error {
-	var list *string
-	if json.Unmarshal(data, &list) == nil {
-		if list == nil {
-			return nil
-		}
-		return s.Set(*list)
-	}
-	// Decoding into ints would read a null as CPU 0.
-	var items []json.RawMessage
-	if json.Unmarshal(data, &items) != nil {
-		return syntaxError("JSON", string(data), `want a list such as "0-3" or an array of IDs`)
-	}
-	var b bitmap
-	for _, item := range items {
-		id, err := strconv.Atoi(string(item))
-		if err != nil || id < 0 || id > MaxID {
-			return syntaxError("JSON item", string(item), "want an ID in 0-"+strconv.Itoa(MaxID))
-		}
-		b = b.add(id)
-	}
-	return s.assign(b.set())
-}
-
-// Set replaces s with the parsed list, or leaves it alone if the list is bad.
-// It makes *Set a [flag.Value].
-func (s *Set) Set(list string) error {
-	parsed, err := Parse(list)
-	if err != nil {
-		return err
-	}
-	return s.assign(parsed)
-}
-
-func (s *Set) assign(value Set) error {
-	if s == nil {
-		return fmt.Errorf("cpuset: assign to a nil *Set: %w", fs.ErrInvalid)
-	}
-	*s = value
-	return nil
 }

@@ -13,7 +13,7 @@ import (
 // without "0x". The limits and errors are those of [Parse].
 func ParseMask(mask string) (Set, error) {
 	if len(mask) > maxText {
-		return Set{}, syntaxError("mask", mask, "longer than 128 KiB")
+		return Set{}, syntaxError("mask", mask, tooLong)
 	}
 	groups := strings.FieldsFunc(strings.TrimRight(mask, "\x00 \t\r\n"), func(r rune) bool {
 		return r <= ',' && isSeparator(byte(r))

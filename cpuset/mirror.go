@@ -28,7 +28,8 @@ const (
 //
 // The first copy is made before Mirror returns. Later ones follow within moments
 // a write to either cpuset or to one above from, and within a second CPU hotplug.
-// It writes only on a difference, and leaves memory nodes alone.
+// It writes only on a difference, leaves memory nodes alone, and outlasts a shortage
+// of descriptors. Exclusive CPUs cannot be mirrored, since no other cgroup has them.
 //
 // When the mirror has ended, done yields one value and is closed: nil if either
 // group was removed, ctx's error, or the failure of a copy. Nobody has to read it.
@@ -141,7 +142,10 @@ func (m *mirror) follow(ctx context.Context) error {
 			timer.Reset(mirrorRecheck)
 			continue
 		}
-		if failures++; failures == mirrorAttempts || errors.Is(err, cgfs.ErrGone) {
+		if !isShortage(err) {
+			failures++
+		}
+		if failures == mirrorAttempts || errors.Is(err, cgfs.ErrGone) {
 			return err
 		}
 		timer.Reset(mirrorRetry)

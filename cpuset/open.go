@@ -2,6 +2,7 @@ package cpuset
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 
@@ -14,8 +15,8 @@ import (
 type Option func(*config)
 
 type config struct {
-	nomad  bool
-	system *Set
+	nomad, exclusive, isolated bool
+	system                     *Set
 }
 
 // WithNomadLayout names the cgroups as Nomad does. On v2 a task is in
@@ -77,7 +78,7 @@ func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error)
 	if err := canWrite(top, "."); err != nil {
 		return nil, err
 	}
-	p := &Partition{parent: parent, top: top.Node, layout: layoutOf(c.nomad, top.V2()), turn: make(chan struct{}, 1)}
+	p := &Partition{parent: parent, top: top.Node, layout: layoutOf(c.nomad, top.V2()), kind: c.kind(), turn: make(chan struct{}, 1)}
 	if p.rest, err = otherHierarchies(parent); err != nil {
 		return nil, err
 	}
@@ -97,6 +98,9 @@ func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error)
 
 	return p, p.locked(ctx, func(s *state) error {
 		if c.system != nil && *c.system != s.system {
+			if s.unreadable != nil {
+				return s.unreadable
+			}
 			if err := s.canTake(*c.system, s.allowed); err != nil {
 				return fmt.Errorf("keep CPUs %s for the system: %w", c.system, err)
 			}
@@ -107,6 +111,10 @@ func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error)
 		}
 		if err := s.prepare(); err != nil {
 			return err
+		}
+		// Without a Partition, nobody could release a reservation that cannot be read.
+		if s.unreadable != nil {
+			return nil
 		}
 		return ignore(s.followHotplug(), ErrLastShared)
 	})
@@ -138,6 +146,11 @@ func (p *Partition) checkParent(top *cgfs.Handle, c config) error {
 	case !top.V2() && len(p.rest.Nodes()) == 0:
 		return cgfs.Unavailablef("cpuset is the parent's only v1 controller, so sharing tasks could not be told apart")
 	}
+	if p.kind != "" {
+		if err := checkExclusive(top); err != nil {
+			return err
+		}
+	}
 	allowed, err := effective(top)
 	if err != nil {
 		return err
@@ -160,10 +173,13 @@ func (p *Partition) checkParent(top *cgfs.Handle, c config) error {
 // passOn enables cpuset for a v2 cgroup's children, and all else that it can.
 func passOn(h *cgfs.Handle) error {
 	offered, err := h.Offered()
-	if err == nil && h.Enable(offered) != nil {
-		err = h.Enable(cgfs.Cpuset)
+	if err != nil {
+		return err
 	}
-	return err
+	if err := h.Enable(offered); err == nil || isShortage(err) {
+		return err
+	}
+	return h.Enable(cgfs.Cpuset)
 }
 
 // ensurePool makes or finds a pool. Its lists are filled later, under the lock.
@@ -204,14 +220,18 @@ func (s *state) prepare() error {
 		return err
 	}
 	// A reservation must start out empty, which is how it is known to be unfinished.
-	if clone, _ := s.reserve.Read("cgroup.clone_children"); clone == "1" {
-		if err := s.reserve.Write("cgroup.clone_children", "0"); err != nil {
-			return err
-		}
+	clone, err := s.reserve.Read("cgroup.clone_children")
+	if clone == "1" {
+		err = s.reserve.Write("cgroup.clone_children", "0")
+	}
+	if err := ignore(err, fs.ErrNotExist); err != nil {
+		return err
 	}
 	record := s.allowed.String()
 	if above, err := effectiveAbove(s.top.Node); err == nil && above == s.allowed {
 		record = cgfs.AllCPUs
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) && !cgfs.Denied(err) {
+		return err
 	}
 	if err := errs.Join(copyMems(s.share, s.top), copyMems(s.reserve, s.top)); err != nil {
 		return err

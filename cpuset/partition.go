@@ -2,12 +2,15 @@ package cpuset
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // Partition divides a parent cgroup's CPUs between tasks that reserve some for
@@ -29,6 +32,7 @@ type Partition struct {
 	top, share, reserve cgfs.Node
 
 	layout layout
+	kind   string // see config.kind
 	turn   chan struct{}
 }
 
@@ -45,10 +49,10 @@ func (p *Partition) do(op string, f func() error) error {
 // doTask is do for an operation on the task whose directories are named dir.
 func (p *Partition) doTask(op, name string, f func(dir string) error) error {
 	return p.do(fmt.Sprintf("%s %.255q", op, name), func() error {
-		dir := name + p.layout.suffix
 		if err := cgfs.CheckName(name); err != nil {
 			return err
 		}
+		dir := name + p.layout.suffix
 		if dir == p.layout.share || dir == p.layout.reserve {
 			return errs.Invalidf("the name is that of a pool")
 		}
@@ -81,7 +85,8 @@ func (p *Partition) Share(ctx context.Context, name string, limits cgroupslib.Li
 // It changes nothing if it fails. The error matches fs.ErrExist if the name is
 // taken, [ErrReserved] if another task holds one of cpus, [ErrNotAllowed] if one
 // is offline, outside the parent or kept for the system, and [ErrLastShared] if
-// none would be left to share, even when no task is sharing.
+// none would be left to share, even when no task is sharing. With [WithExclusive] it
+// matches cgroupslib.ErrUnavailable if they cannot be taken from the machine.
 func (p *Partition) Reserve(ctx context.Context, name string, cpus Set, limits cgroupslib.Limits) (*cgroupslib.Group, error) {
 	g, _, err := p.ReserveFunc(ctx, name, func(Set) (Set, error) { return cpus, nil }, limits)
 	return g, err
@@ -96,7 +101,11 @@ func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free
 		if pick == nil {
 			return errs.Invalidf("the function that picks is nil")
 		}
-		picked, err := pick(s.shared())
+		free, err := s.offer()
+		if err != nil {
+			return err
+		}
+		picked, err := pick(free)
 		if err != nil {
 			return err
 		}
@@ -119,7 +128,10 @@ func (p *Partition) admit(ctx context.Context, op, name string, limits cgroupsli
 			return err
 		}
 		return p.locked(ctx, func(s *state) error {
-			if err := s.sweep(); err != nil {
+			if err := errs.Join(s.sweep(), s.unreadable); err != nil {
+				return err
+			}
+			if err := s.giveBack(); err != nil {
 				return err
 			}
 			if taken, err := s.taken(dir); err != nil {
@@ -139,7 +151,7 @@ func (p *Partition) create(ctx context.Context, in *cgfs.Group, dir string, limi
 		return g, err
 	}
 	if err := g.SetAttr(cgfs.AttrStructural, cgfs.MarkTask); err != nil {
-		return nil, errs.Join(err, g.RemoveIfEmpty())
+		return nil, errs.Join(err, g.Discard())
 	}
 	return g, nil
 }
@@ -147,7 +159,7 @@ func (p *Partition) create(ctx context.Context, in *cgfs.Group, dir string, limi
 // addReservation orders its steps so that a crash after any of them can be
 // understood. The directory in the reserve pool comes first, so the task is never
 // taken for a sharing one. Its CPUs come last, so if it has any, it has its limits
-// and the shared pool has lost them.
+// and the shared pool, or the whole machine, has lost them.
 func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits cgroupslib.Limits) (g *cgfs.Group, err error) {
 	p := s.p
 	defer func() {
@@ -177,6 +189,11 @@ func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits
 	if err := errs.Join(h.MakeReadable(), copyMems(h, s.reserve)); err != nil {
 		return g, err
 	}
+	if p.kind != "" {
+		if err := s.exclude(h, cpus, p.kind); err != nil {
+			return g, err
+		}
+	}
 	if err := h.Write(cpusFile, cpus.String()); err != nil || h.V2() {
 		return g, err
 	}
@@ -186,7 +203,7 @@ func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits
 // undoReservation takes back a failed addReservation, which may have made g.
 func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 	if g != nil {
-		if err := remove(g, (*cgfs.Group).RemoveIfEmpty); err != nil {
+		if err := remove(g); err != nil {
 			return err
 		}
 	}
@@ -196,44 +213,62 @@ func (s *state) undoReservation(g *cgfs.Group, dir string) error {
 // Release kills and removes a task's group, sharing or reserving, and returns its
 // CPUs to the shared pool. It returns nil if there is no such task. If the group
 // was removed by other means, its CPUs return with the next change to the partition.
+// With too few descriptors free, it waits for more until ctx ends.
 func (p *Partition) Release(ctx context.Context, name string) error {
 	return p.doTask("release", name, func(dir string) error {
 		if err := errs.NeedContext(ctx); err != nil {
 			return err
 		}
-		g, err := p.find(dir)
+		var g *cgfs.Group
+		err := cgfs.AwaitDescriptors(ctx, func() (err error) {
+			g, err = p.find(dir)
+			return err
+		})
 		if err != nil {
 			return ignore(err, cgfs.ErrGone)
-		}
-		release := func(how func(*cgfs.Group) error) func(*state) error {
-			return func(s *state) error { return s.drop(dir, g, how) }
 		}
 		// Usually the task has ended and the lock is free.
 		now, cancel := context.WithCancel(ctx)
 		cancel()
-		if p.locked(now, release((*cgfs.Group).RemoveIfEmpty)) == nil {
+		if p.drop(now, dir, g) == nil {
 			return nil
 		}
-		// Dying can take long, and must neither hold the lock nor wait for it.
-		if g != nil {
-			err = ignore(g.Kill(ctx), cgfs.ErrGone)
-		}
-		if err == nil {
-			err = p.locked(ctx, release(func(part *cgfs.Group) error { return part.Remove(ctx) }))
-		}
-		return ignore(err, cgfs.ErrGone)
+		return ignore(p.killAndDrop(ctx, dir, g), cgfs.ErrGone)
 	})
 }
 
-// remove takes away a task's cpuset last, for the reason that it is made first.
-func remove(g *cgfs.Group, how func(*cgfs.Group) error) error {
+func (p *Partition) drop(ctx context.Context, dir string, seen *cgfs.Group) error {
+	return p.locked(ctx, func(s *state) error { return s.drop(dir, seen) })
+}
+
+// killAndDrop does all its waiting without the lock, so that a task that is slow to
+// die holds up no other, and a held lock does not delay the kill.
+func (p *Partition) killAndDrop(ctx context.Context, dir string, g *cgfs.Group) error {
+	var last error
+	err := sys.Poll(ctx, func() (bool, error) {
+		if g != nil {
+			if err := ignore(g.Kill(ctx), cgfs.ErrGone); err != nil {
+				return false, err
+			}
+		}
+		last = p.drop(ctx, dir, g)
+		// A process that is still exiting, or that has joined since, makes it busy.
+		busy := errors.Is(last, syscall.EBUSY) && g != nil && g.Exists() == nil
+		return !busy && !cgfs.OutOfDescriptors(last), nil
+	})
+	return errs.Join(last, err)
+}
+
+// remove takes away an empty task's cgroups. Its cpuset goes last, for the reason
+// that it is made first.
+func remove(g *cgfs.Group) error {
 	if rest := g.Without(cgfs.Cpuset); len(rest.Nodes()) > 0 {
-		if err := how(rest); err != nil {
+		if err := rest.RemoveIfEmpty(); err != nil {
 			return err
 		}
 	}
 	if n, err := g.Node(cgfs.Cpuset); err == nil && !n.Shared {
-		return how(cgfs.NewGroup(g.Host(), n))
+		return cgfs.NewGroup(g.Host(), n).RemoveIfEmpty()
 	}
 	return nil
 }

@@ -115,6 +115,15 @@ func (r *rig) status() cpuset.Status {
 	return status
 }
 
+// division prints the status of a partition that has no exclusive reservation.
+func (r *rig) division() string {
+	r.Helper()
+	s := r.status()
+	same(r, cpuset.Set{}, s.Exclusive)
+	must.MapEmpty(r, s.Invalid)
+	return fmt.Sprintf("{%s %s %v %v}", s.Shared, s.System, s.Reserved, s.Sharing)
+}
+
 func (r *rig) cpus(g *cgroupslib.Group) cpuset.Set {
 	r.Helper()
 	cpus, err := cpuset.Effective(g)
@@ -142,7 +151,8 @@ func (r *rig) tree() (lines []string) {
 		must.NoError(r, n.Do(func(top *cgfs.Handle) error {
 			return top.Walk(func(h *cgfs.Handle) error {
 				cpus, _ := h.Read("cpuset.cpus")
-				lines = append(lines, h.Dir()+" "+cpus)
+				exclusive, _ := h.Read("cpuset.cpus.exclusive")
+				lines = append(lines, h.Dir()+" "+cpus+" "+exclusive)
 				return nil
 			})
 		}))
@@ -164,7 +174,7 @@ func TestShareReserveRelease(t *testing.T) {
 		same(r, r.others, r.cpus(sharing))
 
 		r.open()
-		must.Eq(r, fmt.Sprintf("{%s  map[db:%s] [web]}", r.others, r.last), fmt.Sprint(r.status()))
+		must.Eq(r, fmt.Sprintf("{%s  map[db:%s] [web]}", r.others, r.last), r.division())
 		for name, g := range map[string]*cgroupslib.Group{"web": sharing, "db": reserving} {
 			found, err := r.p.Group(name)
 			must.NoError(r, err)
@@ -289,7 +299,7 @@ func TestLayouts(t *testing.T) {
 			must.Eq(r, r.parent.Dir("cpuset")+want[0], web.Dir("cpuset"))
 			must.Eq(r, r.parent.Dir("cpuset")+want[1], db.Dir("cpuset"))
 			must.Eq(r, r.parent.Dir("pids")+want[2], db.Dir("pids"))
-			must.Eq(r, fmt.Sprintf("{%s  map[a.db:%s] [a.web]}", r.others, r.last), fmt.Sprint(r.status()))
+			must.Eq(r, fmt.Sprintf("{%s  map[a.db:%s] [a.web]}", r.others, r.last), r.division())
 			_, err := cpuset.OpenPartition(r.ctx, r.parent, other)
 			must.ErrorIs(r, err, fs.ErrInvalid)
 			must.Eq(r, []string{"a.db"}, r.reconcile([]string{"a.web"}, cgroupslib.WithGrace(0)).Removed)

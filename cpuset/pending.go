@@ -32,14 +32,19 @@ func (s *state) add(dir string, create func() (*cgfs.Group, error)) (*cgroupslib
 		err = errs.Join(err, s.setPending(""))
 	}
 	if err != nil {
-		return nil, errs.Join(err, s.repair())
+		return nil, errs.Join(err, cgfs.Undo(func() error {
+			if err := s.load(); err != nil {
+				return err
+			}
+			return s.repair()
+		}))
 	}
 	return (*cgroupslib.Group)(g), nil
 }
 
 // drop removes the task, if any, that was seen under this name before the lock was
 // taken, and never another that has had the name since.
-func (s *state) drop(dir string, seen *cgfs.Group, how func(*cgfs.Group) error) error {
+func (s *state) drop(dir string, seen *cgfs.Group) error {
 	// What cannot be swept must not keep other tasks from going.
 	canRecord := s.sweep() == nil
 	var g *cgfs.Group
@@ -51,7 +56,7 @@ func (s *state) drop(dir string, seen *cgfs.Group, how func(*cgfs.Group) error) 
 	}
 	if g != nil {
 		recorded := canRecord && s.setPending(dir) == nil
-		if err = remove(g, how); recorded {
+		if err = remove(g); recorded {
 			err = errs.Join(err, s.setPending(""))
 		}
 	} else {
@@ -73,7 +78,7 @@ func (s *state) sweep() error {
 	for _, dir := range dirs {
 		g, _, err := s.p.locate(dir)
 		if g != nil {
-			err = remove(g, (*cgfs.Group).RemoveIfEmpty)
+			err = remove(g)
 		}
 		if err := ignore(err, syscall.EBUSY); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 )
 
 // Reconcile releases the tasks, sharing or reserving, that are not wanted. It
@@ -20,6 +21,7 @@ import (
 // the kernel runs it on the others, reserved or not. If that is so of the shared
 // pool, the error matches [ErrLastShared]. On v1, where the kernel forgets offline
 // CPUs, an owned parent gets back those that it had when the partition was made.
+// A reservation in [Status].Invalid is made exclusive again if it can be.
 func (p *Partition) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...cgroupslib.ReconcileOption) (report cgroupslib.Report, err error) {
 	c := apply(cgfs.Policy{Grace: cgfs.DefaultGrace}, opts)
 	err = p.do("reconcile tasks", func() error {
@@ -27,11 +29,12 @@ func (p *Partition) Reconcile(ctx context.Context, wanted func(context.Context) 
 			Policy: c,
 			List:   func() ([]cgfs.Candidate, error) { return p.candidates(ctx) },
 			Remove: func(t cgfs.Candidate) error { return p.dropUnwanted(ctx, t, c.Kill) },
-			Finish: func(names []string) (missing []string, err error) {
+			Finish: func(names []string) (_ []string, err error) {
 				if !c.DryRun {
 					err = p.locked(ctx, (*state).followHotplug)
 				}
-				return p.missing(names), err
+				missing, lookErr := p.missing(names)
+				return missing, errs.Join(err, lookErr)
 			},
 		}.Run(ctx, wanted)
 		report = cgroupslib.Report(done)
@@ -45,7 +48,7 @@ func (p *Partition) candidates(ctx context.Context) (list []cgfs.Candidate, err 
 	err = p.locked(ctx, func(*state) error {
 		tasks, err := p.tasks()
 		for _, t := range tasks {
-			list = append(list, cgfs.Candidate{Name: t.name, Group: t.group})
+			list = append(list, cgfs.Candidate{Name: t.name, Group: t.group, Err: t.err})
 		}
 		return err
 	})
@@ -53,22 +56,22 @@ func (p *Partition) candidates(ctx context.Context) (list []cgfs.Candidate, err 
 }
 
 func (p *Partition) dropUnwanted(ctx context.Context, t cgfs.Candidate, kill bool) error {
-	how := (*cgfs.Group).RemoveIfEmpty
+	dir := t.Name + p.layout.suffix
 	if kill {
-		if err := t.Group.Kill(ctx); err != nil {
-			return err
-		}
-		how = func(part *cgfs.Group) error { return part.Remove(ctx) }
+		return p.killAndDrop(ctx, dir, t.Group)
 	}
-	return p.locked(ctx, func(s *state) error { return s.drop(t.Name+p.layout.suffix, t.Group, how) })
+	return p.drop(ctx, dir, t.Group)
 }
 
 // missing returns those of the names that no task has.
-func (p *Partition) missing(names []string) (missing []string) {
+func (p *Partition) missing(names []string) (missing []string, err error) {
+	var failures []error
 	for _, name := range names {
 		if _, err := p.Group(name); errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid) {
 			missing = append(missing, name)
+		} else if err != nil {
+			failures = append(failures, err)
 		}
 	}
-	return missing
+	return missing, errs.Join(failures...)
 }

@@ -90,7 +90,7 @@ func TestReconcileSparesTasksMadeDuringThePass(t *testing.T) {
 		}, cgroupslib.WithGrace(0), cgroupslib.KillInUse())
 		must.NoError(r, err)
 		must.SliceEmpty(r, report.Removed)
-		must.Eq(r, fmt.Sprintf("{%s  map[again:%s] [new]}", r.others, r.last), fmt.Sprint(r.status()))
+		must.Eq(r, fmt.Sprintf("{%s  map[again:%s] [new]}", r.others, r.last), r.division())
 	})
 }
 

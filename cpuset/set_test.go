@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math/big"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -217,6 +218,74 @@ func TestJSON(t *testing.T) {
 		must.ErrorIs(t, json.Unmarshal([]byte(text), &s), fs.ErrInvalid)
 		same(t, set("7"), s)
 	}
+}
+
+func TestJSONAsPeopleTypeIt(t *testing.T) {
+	for _, text := range []string{
+		`"0-2,8"`,                                               // Docker's CpusetCpus, Kubernetes' reservedSystemCPUs
+		`"0 1 2 8"`,                                             // systemd's CPUAffinity=
+		`"0-2 8\n"`,                                             // systemctl show -p AllowedCPUs --value
+		`"0, 1, 2, 8"`,                                          // Nomad's reservable_cores
+		`[0, 1, 2, 8]`,                                          // Nomad's ReservedCores
+		`["0","1","2","8"]`, `["0-2", 8]`, `[0.0, 1.0, 2e0, 8]`, // from YAML or HCL
+	} {
+		var s cpuset.Set
+		must.NoError(t, json.Unmarshal([]byte(text), &s))
+		same(t, set("0-2,8"), s)
+	}
+	for text, cause := range map[string]string{
+		`4`: "an ID or a count", `"0xf"`: "a mask", `"500m"`: "an amount", `"1.5"`: "an amount", `"200%"`: "an amount",
+		`"0-7,^2"`: "excluded", `"all"`: "depend on the machine", `"0..3"`: "a range such as 0-3", `[0, [1]]`: `"[1]"`, `["3-1"]`: "backwards",
+	} {
+		var s cpuset.Set
+		err := json.Unmarshal([]byte(text), &s)
+		must.ErrorIs(t, err, fs.ErrInvalid)
+		must.ErrorContains(t, err, cause)
+	}
+}
+
+func TestHugeInputIsRefusedAtOnce(t *testing.T) {
+	array := []byte("[" + strings.Repeat("0,", 4<<20) + "0]")
+	var s cpuset.Set
+	var grade cpuset.Grade
+	for _, decode := range []func([]byte) error{s.UnmarshalJSON, s.UnmarshalText, s.UnmarshalBinary, grade.UnmarshalText} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		err := decode(array)
+		runtime.ReadMemStats(&after)
+		must.ErrorIs(t, err, fs.ErrInvalid)
+		must.Less(t, 300, len(err.Error()))
+		must.Less(t, 1<<20, after.TotalAlloc-before.TotalAlloc)
+	}
+	every := set("0-16383")
+	longest, err := json.Marshal(slices.Collect(every.All()))
+	must.NoError(t, err)
+	must.NoError(t, json.Unmarshal(longest, &s))
+	same(t, every, s)
+}
+
+func FuzzJSON(f *testing.F) {
+	f.Add(`["0-2", 8, 1e1]`)
+	f.Add(`"0x3"`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var s, again cpuset.Set
+		if err := s.UnmarshalJSON([]byte(text)); err != nil {
+			must.ErrorIs(t, err, fs.ErrInvalid)
+		}
+		data, err := json.Marshal(s)
+		must.NoError(t, err)
+		must.NoError(t, json.Unmarshal(data, &again))
+		same(t, s, again)
+	})
+}
+
+func TestGradeDecodes(t *testing.T) {
+	var got []cpuset.Grade
+	must.NoError(t, json.Unmarshal([]byte(`["performance", " Efficiency", 1, "2", 0, null]`), &got))
+	data, err := json.Marshal(got)
+	must.NoError(t, err)
+	must.Eq(t, "[1,2,1,2,0,0]", string(data))
+	must.ErrorIs(t, json.Unmarshal([]byte(`["fast"]`), &got), fs.ErrInvalid)
 }
 
 func TestFlag(t *testing.T) {

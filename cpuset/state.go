@@ -3,6 +3,7 @@ package cpuset
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -22,6 +23,12 @@ type state struct {
 	// unfinished are the reservations with no CPUs, whose makers died.
 	unfinished []string
 	pending    string // see cgfs.AttrPending
+	// unreadable says why some reservations could not be read. Tasks can still be
+	// removed then, but no CPU is known to be free.
+	unreadable error
+
+	listed    Set                  // the reserve pool's exclusive list
+	exclusive map[string]exclusion // by directory
 }
 
 // locked calls f with the partition's lock, which is that of the reserve pool.
@@ -58,6 +65,7 @@ func (p *Partition) locked(ctx context.Context, f func(*state) error) error {
 }
 
 func (s *state) load() (err error) {
+	defer func() { s.unreadable = errs.Join(s.unreadable, err) }()
 	if s.allowed, err = effective(s.top); err != nil {
 		return err
 	}
@@ -67,18 +75,56 @@ func (s *state) load() (err error) {
 	if s.pending, err = s.reserve.Attr(cgfs.AttrPending); err != nil {
 		return err
 	}
-	s.reserved, s.unfinished = map[string]Set{}, nil
-	return s.reserve.EachChild(func(h *cgfs.Handle) error {
-		cpus, err := reservedCPUs(h)
-		switch dir := h.Path[len(s.reserve.Path)+1:]; {
-		case err != nil:
-		case cpus.IsEmpty():
-			s.unfinished = append(s.unfinished, dir)
-		default:
-			s.reserved[dir] = cpus
-		}
+	if s.listed, err = readSet(s.reserve, exclusiveFile); ignore(err, fs.ErrNotExist) != nil {
 		return err
-	})
+	}
+	hasPartitions := err == nil
+	dirs, err := s.reserve.Children()
+	if err != nil {
+		return err
+	}
+	s.reserved, s.exclusive, s.unfinished, s.unreadable = map[string]Set{}, map[string]exclusion{}, nil, nil
+	for _, dir := range dirs {
+		err := s.inReservation(dir, func(h *cgfs.Handle) error { return s.loadReservation(dir, h, hasPartitions) })
+		if isShortage(err) {
+			return err
+		}
+		s.unreadable = errs.Join(s.unreadable, err)
+	}
+	return nil
+}
+
+func (s *state) loadReservation(dir string, h *cgfs.Handle, hasPartitions bool) error {
+	cpus, err := reservedCPUs(h)
+	if err != nil {
+		return err
+	}
+	if hasPartitions {
+		e, ok, err := readExclusion(h)
+		if err != nil {
+			return err
+		}
+		// The kernel leaves exclusive CPUs out of the parent's effective ones.
+		if s.allowed = s.allowed.Union(e.held); ok && !cpus.IsEmpty() {
+			s.exclusive[dir] = e
+		}
+	}
+	if cpus.IsEmpty() {
+		s.unfinished = append(s.unfinished, dir)
+	} else {
+		s.reserved[dir] = cpus
+	}
+	return nil
+}
+
+// inReservation calls f with a reservation's cpuset, unless that has been removed.
+func (s *state) inReservation(dir string, f func(*cgfs.Handle) error) error {
+	h, err := s.reserve.Child(dir)
+	if err != nil {
+		return ignore(err, fs.ErrNotExist)
+	}
+	defer h.Close()
+	return ignore(f(h), cgfs.ErrGone)
 }
 
 // reservedCPUs returns a reservation's CPUs, online or not.
@@ -153,12 +199,22 @@ func (s *state) canReserve(cpus Set) error {
 	if kept := cpus.Intersection(s.system); !kept.IsEmpty() {
 		return fmt.Errorf("%w: %s (kept for the system)", ErrNotAllowed, kept)
 	}
-	return s.canTake(cpus, s.usable())
+	if err := s.canTake(cpus, s.usable()); err != nil || s.p.kind == "" {
+		return err
+	}
+	_, err := s.grantable(cpus)
+	return err
 }
 
 // sync makes the pools agree with the reservations. The reserve pool only bounds
 // its children, so it has every usable CPU and seldom changes.
 func (s *state) sync() error {
+	if s.unreadable != nil {
+		return s.unreadable
+	}
+	if err := s.giveBack(); err != nil {
+		return err
+	}
 	bound := s.usable()
 	if s.reserve.V2() {
 		// With these kept, the kernel gives a CPU that comes back to its holder.

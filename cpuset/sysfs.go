@@ -87,7 +87,7 @@ func (r *sysReader) read(name string) (string, error) {
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxText+1))
 	if len(data) > maxText {
-		return "", errors.New("longer than 128 KiB")
+		return "", errors.New(tooLong)
 	}
 	return strings.Trim(string(data), "\x00 \t\r\n"), err
 }
@@ -134,6 +134,8 @@ func (r *sysReader) perCPU(cpus Set, file string) map[int]int64 {
 			if n := r.number(name, text); n > 0 {
 				values[cpu] = n
 			}
+		} else if isShortage(err) {
+			r.fail(name, err)
 		}
 	}
 	return values
@@ -189,13 +191,9 @@ func (r *sysReader) nodeIDs() Set {
 	if ids, ok := r.set(nodeDir + "online"); ok {
 		return ids
 	}
-	// fs.ReadDir would link a sort, which a set does not need.
-	var entries []fs.DirEntry
-	if f, err := r.sys.Open(strings.TrimSuffix(nodeDir, "/")); err == nil {
-		defer f.Close()
-		if dir, ok := f.(fs.ReadDirFile); ok {
-			entries, _ = dir.ReadDir(-1)
-		}
+	entries, err := fs.ReadDir(r.sys, strings.TrimSuffix(nodeDir, "/"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		r.fail(nodeDir, err)
 	}
 	var b bitmap
 	for _, entry := range entries {

@@ -89,6 +89,11 @@ type Status struct {
 	Reserved map[string]Set
 	// Sharing has the sorted names of the other tasks.
 	Sharing []string
+	// Exclusive has the online CPUs that are taken from the whole machine.
+	Exclusive Set
+	// Invalid has the kernel's reason, by name, for each task that was to have its
+	// CPUs to itself and no longer does. See [WithExclusive].
+	Invalid map[string]string
 }
 
 // Status lists the tasks and their CPUs. It changes nothing.
@@ -96,12 +101,19 @@ func (p *Partition) Status(ctx context.Context) (status Status, err error) {
 	err = p.do("list tasks", func() error {
 		return p.locked(ctx, func(s *state) error {
 			tasks, err := p.tasks()
-			if err != nil {
+			for _, t := range tasks {
+				err = errs.Join(err, t.err)
+			}
+			if err := errs.Join(err, s.unreadable); err != nil {
 				return err
 			}
-			status = Status{Shared: s.shared(), System: s.system, Reserved: map[string]Set{}}
+			status = Status{Shared: s.shared(), System: s.system, Reserved: map[string]Set{}, Invalid: map[string]string{}}
 			for dir, cpus := range s.reserved {
-				status.Reserved[strings.TrimSuffix(dir, p.layout.suffix)] = cpus
+				name, e := strings.TrimSuffix(dir, p.layout.suffix), s.exclusive[dir]
+				status.Reserved[name], status.Exclusive = cpus, status.Exclusive.Union(e.held)
+				if e.problem != "" {
+					status.Invalid[name] = e.problem
+				}
 			}
 			for _, t := range tasks {
 				if _, ok := s.reserved[t.dir]; !ok && t.dir != s.pending && !slices.Contains(s.unfinished, t.dir) {
@@ -117,6 +129,7 @@ func (p *Partition) Status(ctx context.Context) (status Status, err error) {
 type task struct {
 	name, dir string
 	group     *cgfs.Group
+	err       error // why there is no group
 }
 
 // tasks returns all the tasks, sorted by name.
@@ -129,11 +142,8 @@ func (p *Partition) tasks() ([]task, error) {
 	var tasks []task
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(append(sharing, reserving...)))) {
 		g, err := p.find(dir)
-		if err != nil {
-			return nil, err
-		}
-		if name, ok := strings.CutSuffix(dir, p.layout.suffix); ok && g != nil {
-			tasks = append(tasks, task{name, dir, g})
+		if name, ok := strings.CutSuffix(dir, p.layout.suffix); ok && (g != nil || err != nil) {
+			tasks = append(tasks, task{name, dir, g, err})
 		}
 	}
 	slices.SortFunc(tasks, func(a, b task) int { return cmp.Compare(a.name, b.name) })

@@ -1,9 +1,13 @@
 package cpuset
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Topology is a snapshot of a machine's online CPUs and its memory nodes. It is
@@ -49,6 +53,34 @@ func (g Grade) String() string {
 		return "efficiency"
 	}
 	return "Grade(" + strconv.Itoa(int(g)) + ")"
+}
+
+// UnmarshalText reads what String writes, in any case, or a grade's number. In JSON
+// a Grade is written as a number.
+func (g *Grade) UnmarshalText(text []byte) error {
+	if g == nil {
+		return errs.Invalidf("cpuset: assign to a nil *Grade")
+	}
+	word := strings.TrimSpace(string(text[:min(len(text), maxQuoted+1)]))
+	if n, err := strconv.Atoi(word); err == nil && len(text) <= maxQuoted {
+		*g = Grade(n)
+		return nil
+	}
+	for _, grade := range []Grade{Performance, Efficiency} {
+		if strings.EqualFold(word, grade.String()) && len(text) <= maxQuoted {
+			*g = grade
+			return nil
+		}
+	}
+	return syntaxError("grade", word, `want "performance" or "efficiency"`)
+}
+
+// UnmarshalJSON takes a number, or a string as UnmarshalText does. A null changes nothing.
+func (g *Grade) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	return g.UnmarshalText(bytes.Trim(data, `"`))
 }
 
 func (t *Topology) orZero() *Topology {
