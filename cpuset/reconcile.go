@@ -58,6 +58,8 @@ func (p *Partition) candidates(ctx context.Context) (list []cgfs.Candidate, err 
 func (p *Partition) dropUnwanted(ctx context.Context, t cgfs.Candidate, kill bool) error {
 	dir := t.Name + p.layout.suffix
 	if kill {
+		ctx, cancel := context.WithTimeout(ctx, cgfs.ReconcileTimeout)
+		defer cancel()
 		return p.killAndDrop(ctx, dir, t.Group)
 	}
 	return p.drop(ctx, dir, t.Group)
