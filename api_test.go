@@ -16,6 +16,8 @@ import (
 	"github.com/corral/corral/backoff"
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cgroupslib/cgrouptest"
+	"github.com/corral/corral/cgroupslib/oci"
+	"github.com/corral/corral/cgroupslib/pressure"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/oomscore"
 	"github.com/corral/corral/procs"
@@ -51,6 +53,8 @@ func TestNilContextIsBadInput(t *testing.T) {
 		failure(cpuset.OpenPartition(ctx, parent)), failure(cpuset.Mirror(ctx, parent, g)),
 		failure(p.Share(ctx, "other", none)), failure(p.Reserve(ctx, "other", cpuset.MustParse("1"), none)),
 		p.Release(ctx, "task"), failure(p.Status(ctx)), failure(p.Reconcile(ctx, wanting())),
+		failure(pressure.Watch(ctx, g, pressure.Trigger{Resource: pressure.CPU, Stall: time.Second, Window: 2 * time.Second})),
+		failure(oci.Resources{}.Create(ctx, parent, "other")),
 		failure(oomscore.Watch(ctx, g)), failure(oomscore.WatchHigh(ctx, g, 1<<20)),
 	}
 	for _, err := range g.Stream(ctx, time.Second) {
@@ -116,6 +120,7 @@ func TestStoredValuesKeepTheirJSON(t *testing.T) {
 }
 
 func TestNilDecoders(t *testing.T) {
+	must.ErrorIs(t, (*cpuset.Grade)(nil).UnmarshalText(nil), fs.ErrInvalid)
 	must.ErrorIs(t, (*cgroupslib.Limit)(nil).UnmarshalText(nil), fs.ErrInvalid)
 	must.ErrorIs(t, (*cgroupslib.CPUWeight)(nil).UnmarshalText(nil), fs.ErrInvalid)
 	must.ErrorIs(t, (*cgroupslib.Metric[uint64])(nil).UnmarshalJSON(nil), fs.ErrInvalid)

@@ -129,7 +129,7 @@ func TestCrunAgrees(t *testing.T) {
 		}`, "null:r null:w urandom:r urandom:w ram0:r loop0:r loop0:w Cpus_allowed_list:\t1\n"},
 		{"unlimited", `{"memory": {"limit": -1, "swap": -1}, "cpu": {"quota": -1, "period": 50000, "idle": 1}, "pids": {"limit": -1},
 			"devices": [{"allow": true, "access": "rwm"}]}`, "ram1:r ram1:w"},
-		{"v1", `{"memory": {"limit": 67108864, "swap": 67108864, "swappiness": 10, "kernelTCP": 1048576}, "devices": [{"allow": false, "access": "rwm"}]}`, "urandom:w Cpus"},
+		{"v1", `{"memory": {"limit": 67108864, "swap": 134217728, "swappiness": 10, "kernelTCP": 1048576}, "devices": [{"allow": false, "access": "rwm"}]}`, "urandom:w Cpus"},
 	}
 	if k.V2 {
 		cases[2].name, cases[2].spec = "v2", `{"memory": {"limit": 67108864, "swap": 67108864}, "devices": [{"allow": false, "access": "rwm"}], "unified": {
