@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -69,14 +70,17 @@ func TestContainerdAgrees(t *testing.T) {
 			if name == "limited" {
 				k.Overrun(g, g)
 			}
-			testcg.Shell(t, g, "exec </dev/ram0; head -c 2000000 >/dev/null; exec sleep 1000") // its cache lasts while it is open
+			open, err := os.Open("/dev/ram0") // its cache lasts while it is open
+			must.NoError(t, err)
+			defer open.Close()
+			must.NoError(t, testcg.Shell(t, g, "exec dd if=/dev/ram0 of=/dev/null bs=64k count=32 2>&-").Wait())
 			k.Hold(g, 4<<20)
 			testenv.Eventually(t, "the file cache", func() bool {
 				s, err := g.Stats()
 				return err == nil && s.Memory.File.Value > 1<<20
 			})
 			must.NoError(t, g.Freeze(testenv.Context(t)))
-			limits, err := g.Limits()
+			limits, err = g.Limits()
 			must.NoError(t, err)
 
 			theirs := func() any {
@@ -108,6 +112,10 @@ func TestContainerdAgrees(t *testing.T) {
 				test.MapContainsKey(t, got, path)
 			}
 			for path, n := range got {
+				// V1 gives the subtree's figure for the group's own too.
+				if total := strings.Replace(path, ".memory.", ".memory.total_", 1); want[total] != 0 {
+					path = total
+				}
 				test.Eq(t, want[path], n, test.Sprint(path))
 			}
 		})

@@ -142,12 +142,12 @@ func TestCrunAgrees(t *testing.T) {
 			ctx, spec := testenv.Context(t), decode(t, c.spec)
 			if !k.V2 {
 				spec.Memory.Reservation = nil // some kernels ignore it, which Create refuses
-				// On v1 crun 1.8 fails on these two.
+				// On v1 crun 1.8 fails on a weight, and on these limits when they are -1.
 				if spec.BlockIO != nil {
 					spec.BlockIO.Weight = nil
 				}
-				if spec.Pids != nil && *spec.Pids.Limit < 0 {
-					spec.Pids = nil
+				if c.name == "unlimited" {
+					spec.Pids, spec.CPU.Quota = nil, nil
 				}
 			}
 			r, err := oci.Convert(spec)
