@@ -66,9 +66,9 @@ func effectiveAbove(n cgfs.Node) (cpus Set, err error) {
 }
 
 func has(n cgfs.Node, name string) (found bool, err error) {
-	err = n.Do(func(h *cgfs.Handle) error {
-		found = h.Has(name)
-		return nil
+	err = n.Do(func(h *cgfs.Handle) (err error) {
+		found, err = h.Exists(name)
+		return err
 	})
 	return found, err
 }

@@ -152,8 +152,14 @@ func attrSet(h *cgfs.Handle, name string) (Set, error) {
 // taken reports whether dir is in any place where a task's cgroups would go.
 func (s *state) taken(dir string) (bool, error) {
 	rest := s.p.rest.Nodes()
-	if s.reserve.Has(dir) || s.share.Has(dir) || len(rest) > 0 && s.top.Has(dir) {
-		return true, nil
+	places := []*cgfs.Handle{s.reserve, s.share}
+	if len(rest) > 0 {
+		places = append(places, s.top)
+	}
+	for _, h := range places {
+		if found, err := h.Exists(dir); found || err != nil {
+			return found, err
+		}
 	}
 	for _, n := range rest {
 		if found, err := has(n, dir); found || err != nil {

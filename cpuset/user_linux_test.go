@@ -59,6 +59,23 @@ func TestUnprivilegedTaskJoinsAReservation(t *testing.T) {
 	}
 }
 
+func TestTaskReadsItsCpusetUnderAnyUmask(t *testing.T) {
+	testenv.Root(t)
+	defer syscall.Umask(syscall.Umask(0o077))
+	r := realRig(t).open()
+	for g, want := range map[*cgroupslib.Group]cpuset.Set{r.share("web"): r.others, r.reserve("db", r.last): r.last} {
+		file := g.Dir("cpuset") + "/cpuset.effective_cpus"
+		if r.v2() {
+			file = g.Dir("cpuset") + "/cpuset.cpus.effective"
+		}
+		cmd := exec.CommandContext(r.ctx, "cat", file)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		out, err := cmd.CombinedOutput()
+		must.NoError(t, err, must.Sprint(string(out)))
+		same(t, want, set(string(out)))
+	}
+}
+
 func init() {
 	// delegated is a driver that runs as a plain user, in the cgroups that its
 	// arguments name.
