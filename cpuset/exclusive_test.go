@@ -36,7 +36,9 @@ func exclusiveRig(t *testing.T) *rig {
 }
 
 func withPartitions(t *testing.T, f func(*rig)) {
-	t.Run("fake", func(t *testing.T) { f(fakeRig(t, cgroupslib.V2)) })
+	if !testenv.InGuest() { // a fake is the same everywhere
+		t.Run("fake", func(t *testing.T) { f(fakeRig(t, cgroupslib.V2)) })
+	}
 	t.Run("real", func(t *testing.T) { f(exclusiveRig(t)) })
 }
 

@@ -83,9 +83,19 @@ func (r *rig) ref() string {
 
 func TestRunningTasksMove(t *testing.T) {
 	r := realRig(t).open()
-	if mine, err := cpuset.Affinity(0); err != nil || mine != r.all {
-		t.Skip("tasks would inherit this process's narrower affinity")
-	}
+	// The caller's own affinity does not narrow its tasks.
+	mine, err := cpuset.Affinity(0)
+	must.NoError(t, err)
+	one, err := pickFirst(mine)
+	must.NoError(t, err)
+	must.NoError(t, cpuset.SetAffinity(0, one))
+	defer func() {
+		must.NoError(t, cpuset.ResetAffinity(0))
+		if now, _ := cpuset.Affinity(0); now != mine {
+			must.NoError(t, cpuset.SetAffinity(0, mine))
+		}
+	}()
+
 	web := r.share("web")
 	webPID := r.run(web)
 	runsOn(t, webPID, r.all)
