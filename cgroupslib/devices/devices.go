@@ -27,6 +27,9 @@ import (
 // gap if they cannot be frozen within a second, and if the caller dies in it they
 // need [cgroupslib.Group.Thaw]. A Freeze by someone else in that moment is undone.
 //
+// On v2 before Linux 5.11, each list takes a page or more of the user's RLIMIT_MEMLOCK,
+// whose default is enough for about 16. Raise it, as with systemd's LimitMEMLOCK=.
+//
 // Calls on one group take turns. But a task can hold the lock that they use, so
 // none waits for more than a second.
 //

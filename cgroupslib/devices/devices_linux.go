@@ -115,7 +115,7 @@ func load(want list) (*ebpf.Program, error) {
 	case err == nil:
 		return filter, nil
 	case errors.Is(err, unix.EPERM): // the library's text blames the locked-memory limit alone
-		err = unix.EPERM
+		err = fmt.Errorf("%w (before Linux 5.11, all of a user's filters must also fit in RLIMIT_MEMLOCK)", unix.EPERM)
 	case errors.Is(err, ebpf.ErrNotSupported), errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL):
 		err = errs.Mark(err, cgfs.ErrUnavailable)
 	}

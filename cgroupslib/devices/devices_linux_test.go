@@ -28,6 +28,9 @@ import (
 )
 
 func init() {
+	// Before Linux 5.11 filters count as locked memory. Without the right, tests skip.
+	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+
 	// The prober answers each line "PATH ACCESS" with an errno.
 	testenv.Program("prober", func() {
 		for in := bufio.NewScanner(os.Stdin); in.Scan(); {

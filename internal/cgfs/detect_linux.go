@@ -11,8 +11,9 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"github.com/corral/corral/internal/errs"
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 const usualMount = "/sys/fs/cgroup"
