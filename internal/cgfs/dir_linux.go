@@ -82,10 +82,7 @@ func (d *kernelDir) Alive() bool {
 }
 
 func (d *kernelDir) OpenDir(name string) (Dir, error) {
-	if name == ".." {
-		return openDir(d.dirfd, name, d.path[:strings.LastIndexByte(d.path, '/')])
-	}
-	return openDir(d.dirfd, name, d.path+"/"+name)
+	return openDir(d.dirfd, name, childPath(d.path, name))
 }
 
 func (d *kernelDir) Mkdir(name string) error { return unix.Mkdirat(d.dirfd, name, 0o755) }

@@ -211,10 +211,19 @@ func (h *Handle) Child(name string) (*Handle, error) {
 		}
 		return nil, h.Explain("open", name, err)
 	}
-	child := &Handle{Node: Node{Hierarchy: h.Hierarchy, Path: path.Join(h.Path, name), ID: dir.Info().ID, Owned: h.Owned}, Raw: dir}
+	child := &Handle{Node: Node{Hierarchy: h.Hierarchy, Path: childPath(h.Path, name), ID: dir.Info().ID, Owned: h.Owned}, Raw: dir}
 	if child.ID.Dev != h.ID.Dev {
 		dir.Close()
 		return nil, errs.Invalidf("another file system is mounted on %s", Short(child.Dir()))
 	}
 	return child, nil
+}
+
+// childPath joins a clean path and a name. A path that is too long to be opened serves
+// only in errors, and stops growing, or a deep tree would cost the square of its depth.
+func childPath(dir, name string) string {
+	if len(dir) > maxPath {
+		return dir
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + name
 }
