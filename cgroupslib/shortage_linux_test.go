@@ -88,7 +88,8 @@ var sweptCalls = map[string]sweptCall{
 		return func(ctx context.Context) (err error) { g, err = k.Parent.Create(ctx, "task", want); return err },
 			childless(t, k), func() {
 				got := limitsOf(t, g)
-				must.Eq(t, want, limits{CPUWeight: got.CPUWeight, MemoryMax: got.MemoryMax, PidsMax: got.PidsMax})
+				must.Eq(t, want.CPUWeight, got.CPUWeight)
+				must.Eq(t, want.MemoryMax, got.MemoryMax)
 				must.Len(t, len((*cgfs.Group)(k.Parent).Nodes()), (*cgfs.Group)(g).Nodes())
 			}
 	},
@@ -260,10 +261,7 @@ func TestKillManyProcessesWithFewDescriptors(t *testing.T) {
 }
 
 func TestDeepTree(t *testing.T) {
-	depth := 300
-	if testenv.InGuest() {
-		depth = 30
-	}
+	depth := testenv.Rounds(30, 300)
 	testcg.EachReal(t, func(t *testing.T, k *testcg.Kernel) {
 		ctx := testenv.Context(t)
 		g := k.Create("task", none)

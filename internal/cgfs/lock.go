@@ -70,9 +70,7 @@ func (g *Group) Hold(ctx context.Context, timeout time.Duration) (Hold, error) {
 		endTurn()
 		return Hold{}, err
 	}
-	held := *g
-	held.held = h
-	hold := Hold{Group: &held, release: sync.OnceFunc(func() {
+	hold := Hold{Group: g.holding(h), release: sync.OnceFunc(func() {
 		h.Close()
 		openHolds.Add(-1)
 		endTurn()
@@ -110,6 +108,13 @@ func (h Hold) Release() {
 	if h.release != nil {
 		h.release()
 	}
+}
+
+// holding returns the group with one of its nodes open already.
+func (g *Group) holding(h *Handle) *Group {
+	held := *g
+	held.held = h
+	return &held
 }
 
 // open is [Node.Open] for one of the group's nodes.

@@ -1,3 +1,6 @@
+// The runtime would keep files of the cpu hierarchy open, which could then not be unmounted.
+//go:debug containermaxprocs=0
+
 package cgfs_test
 
 import (

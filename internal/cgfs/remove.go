@@ -17,16 +17,17 @@ func (g *Group) Remove(ctx context.Context) error {
 	if err := g.checkRemovable(); err != nil {
 		return err
 	}
+	if done, err := g.tryRmdir(true, (*Group).checkEmpty); done && err == nil {
+		return nil
+	}
 	var last error
 	err := sys.Poll(ctx, func() (bool, error) {
 		last = nil
-		if populated, err := g.Populated(); populated || err != nil {
-			if err := g.Kill(ctx); err != nil {
-				return true, ignoreGone(err)
-			}
+		if err := g.Kill(ctx); err != nil {
+			return true, ignoreGone(err)
 		}
 		// A process that is still exiting, or that joined since, makes it busy.
-		last = g.rmdir()
+		last = g.rmdir(nil)
 		return !errors.Is(last, syscall.EBUSY) && !OutOfDescriptors(last), nil
 	})
 	return errs.Join(last, err)
@@ -38,13 +39,22 @@ func (g *Group) RemoveIfEmpty() error {
 	if err := g.checkRemovable(); err != nil {
 		return err
 	}
-	if populated, err := g.Populated(); err != nil {
-		return ignoreGone(err)
-	} else if populated {
-		primary, _ := g.Primary()
-		return primary.pathError("rmdir", syscall.EBUSY)
+	return g.rmdir((*Group).checkEmpty)
+}
+
+// checkEmpty keeps a held group that is in use from losing those of its cgroups that are
+// not. If it is a single cgroup, the kernel's refusal does that.
+func (g *Group) checkEmpty() error {
+	if len(g.nodes) == 1 {
+		if children, err := g.held.Children(); len(children) == 0 {
+			return err
+		}
 	}
-	return g.rmdir()
+	populated, err := g.populated()
+	if populated {
+		return g.held.pathError("rmdir", syscall.EBUSY)
+	}
+	return err
 }
 
 // Discard is RemoveIfEmpty for a group that the caller has just made. It works with no
@@ -92,33 +102,48 @@ func (g *Group) eachPrimaryLast(remove func(Node) error) error {
 // rmdirLockTimeout bounds the wait for a lock that only narrows a race.
 const rmdirLockTimeout = 100 * time.Millisecond
 
-// rmdir removes an empty group. The kernel removes by name, so it takes the group's lock:
-// a second remover could free the name for reuse between our look at it and our rmdir.
-func (g *Group) rmdir() error {
-	attempt := func(needLock bool) (done bool, err error) {
-		err = step(func() error {
-			for n := range g.counted() {
-				if h, err := g.open(n); err == nil {
-					defer h.Close()
-					if locked, err := h.Raw.TryLock(); needLock && !locked && err == nil {
-						return nil
-					}
-					done = true
-					return g.eachPrimaryLast(g.rmdirTree)
-				} else if ignoreGone(err) != nil {
-					return err
-				}
-			}
-			done = true
-			return nil
-		})
-		return done, err
-	}
-	done, err := sys.PollFor(context.Background(), rmdirLockTimeout, func() (bool, error) { return attempt(true) })
+// rmdir removes the group, unless check is given and fails. The kernel removes by name, so
+// it takes the group's lock: a second remover could free the name for reuse between our
+// look at it and our rmdir.
+func (g *Group) rmdir(check func(*Group) error) error {
+	done, err := sys.PollFor(context.Background(), rmdirLockTimeout, func() (bool, error) { return g.tryRmdir(true, check) })
 	if !done && err == nil {
-		_, err = attempt(false)
+		_, err = g.tryRmdir(false, check)
 	}
 	return err
+}
+
+// tryRmdir is one step of rmdir. It returns false and no error if it needs a lock that is taken.
+func (g *Group) tryRmdir(needLock bool, check func(*Group) error) (done bool, err error) {
+	done = true
+	err = step(func() error {
+		h, err := g.openFirst()
+		if err != nil {
+			return err
+		}
+		defer h.Close()
+		if locked, err := h.Raw.TryLock(); needLock && !locked && err == nil {
+			done = false
+			return nil
+		}
+		if check != nil {
+			if err := check(g.holding(h)); err != nil {
+				return err
+			}
+		}
+		return g.eachPrimaryLast(g.rmdirTree)
+	})
+	return done, ignoreGone(err)
+}
+
+// openFirst opens the primary node or, if that is gone, the first that is left.
+func (g *Group) openFirst() (*Handle, error) {
+	for n := range g.counted() {
+		if h, err := g.open(n); !errors.Is(err, ErrGone) {
+			return h, err
+		}
+	}
+	return nil, ErrGone
 }
 
 func (g *Group) rmdirTree(n Node) error {
