@@ -93,6 +93,14 @@ var sweptCalls = map[string]sweptCall{
 				must.Len(t, len((*cgfs.Group)(k.Parent).Nodes()), (*cgfs.Group)(g).Nodes())
 			}
 	},
+	"Enforceable": func(t *testing.T, k *testcg.Kernel) (func(context.Context) error, func(), func()) {
+		asked := limits{MemoryMax: cgroupslib.Max(40 * mib), MemoryLow: cgroupslib.Max(mib), SwapMax: cgroupslib.Max(0), IOWeight: 50}
+		want, _, err := k.Parent.Enforceable(asked)
+		must.NoError(t, err)
+		var got limits
+		return func(context.Context) (err error) { got, _, err = k.Parent.Enforceable(asked); return err },
+			childless(t, k), func() { must.Eq(t, want, got) }
+	},
 	"Set": func(t *testing.T, k *testcg.Kernel) (func(context.Context) error, func(), func()) {
 		g, want := k.Create("task", enforceable(k, 40)), enforceable(k, 50)
 		before := limitsOf(t, g)

@@ -79,7 +79,7 @@ func TestKillWhenLockedOutOfAChild(t *testing.T) {
 }
 
 func TestKillPastAChildThatIsMountedOver(t *testing.T) {
-	shortage.OnDisk(t, "own-mounts", func(t *testing.T, _ *shortage.Disk) {
+	shortage.Isolated(t, func(t *testing.T) {
 		testcg.EachReal(t, func(t *testing.T, k *testcg.Kernel) {
 			g := k.Create("task", none)
 			for _, n := range (*cgfs.Group)(k.CreateIn(g, "covered", none)).Nodes() {

@@ -1,11 +1,16 @@
 package devices
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
+	"unsafe"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"github.com/containerd/cgroups/v3/cgroup2"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -110,16 +115,50 @@ func load(want list) (*ebpf.Program, error) {
 	if err != nil {
 		return nil, fmt.Errorf("compile the device filter: %w", err)
 	}
-	filter, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: filterName, Type: ebpf.CGroupDevice, Instructions: code, License: license})
+	filter, err := loadNamed(code, license)
 	switch {
 	case err == nil:
 		return filter, nil
-	case errors.Is(err, unix.EPERM): // the library's text blames the locked-memory limit alone
+	case errors.Is(err, unix.EPERM):
 		err = fmt.Errorf("%w (before Linux 5.11, all of a user's filters must also fit in RLIMIT_MEMLOCK)", unix.EPERM)
-	case errors.Is(err, ebpf.ErrNotSupported), errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL):
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL):
 		err = errs.Mark(err, cgfs.ErrUnavailable)
 	}
 	return nil, fmt.Errorf("load the device filter: %w", err)
+}
+
+// loadNamed loads a filter under filterName. ebpf.NewProgram would do, but if its first
+// call in a process finds no descriptor free, it leaves the name out from then on, and a
+// filter without the name could never be replaced.
+func loadNamed(code asm.Instructions, license string) (*ebpf.Program, error) {
+	var text bytes.Buffer
+	if err := code.Marshal(&text, binary.LittleEndian); err != nil {
+		return nil, err
+	}
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	address := func(data []byte) uint64 {
+		pinner.Pin(&data[0])
+		return uint64(uintptr(unsafe.Pointer(&data[0])))
+	}
+	attr := struct { // the start of union bpf_attr, for BPF_PROG_LOAD
+		progType, insnCount uint32
+		insns, license      uint64
+		_                   [6]uint32 // the log, the kernel's version and flags
+		name                [unix.BPF_OBJ_NAME_LEN]byte
+	}{
+		progType: unix.BPF_PROG_TYPE_CGROUP_DEVICE, insnCount: uint32(text.Len() / asm.InstructionSize),
+		insns: address(text.Bytes()), license: address([]byte(license + "\x00")),
+	}
+	copy(attr.name[:], filterName)
+	for {
+		fd, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_PROG_LOAD, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))
+		if errno == 0 {
+			return ebpf.NewProgramFromFD(int(fd))
+		} else if errno != unix.EAGAIN { // a signal interrupted the verifier
+			return nil, errno
+		}
+	}
 }
 
 // attached opens our filters on a cgroup. There are two if a caller died while

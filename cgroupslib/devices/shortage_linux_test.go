@@ -20,11 +20,11 @@ import (
 func TestShortageInAllow(t *testing.T) {
 	restricted(t)
 	testcg.EachReal(t, func(t *testing.T, k *testcg.Kernel) {
-		for name, first := range map[string]bool{"first": true, "later": false} {
+		for _, name := range []string{"first", "later"} {
 			t.Run(name, func(t *testing.T) {
 				shortage.Descriptors(t, func(t *testing.T, under shortage.Under) {
 					g := testcg.Child(t, k.Parent, testenv.Name(), cgroupslib.Limits{})
-					if !first {
+					if name == "later" {
 						must.NoError(t, Allow(t.Context(), g, []Rule{null, zero}))
 					}
 					task := startTask(t, g)
@@ -46,6 +46,10 @@ func TestShortageInAllow(t *testing.T) {
 					}
 					must.True(t, task.can(t, "/dev/null", Read))
 					must.False(t, task.can(t, "/dev/zero", Read))
+
+					// The list can still be replaced, which takes finding its filter.
+					must.NoError(t, Allow(testenv.Context(t), g, []Rule{null, zero}))
+					must.True(t, task.can(t, "/dev/zero", Read))
 				})
 			})
 		}
@@ -66,4 +70,19 @@ func TestShortageOfLockedMemoryIsNamed(t *testing.T) {
 		must.NoError(t, Allow(testenv.Context(t), g, Defaults()))
 	}
 	must.Eq(t, 1, filters(t, g))
+}
+
+func TestShortageAtTheFirstLoadIsNotRemembered(t *testing.T) {
+	shortage.Isolated(t, func(t *testing.T) {
+		lift := shortage.LimitDescriptors(t, 0)
+		_, failure := load(list{})
+		lift()
+		restricted(t)
+		must.ErrorIs(t, failure, syscall.EMFILE)
+		g := testcg.Child(t, testcg.ParentOn(t, testcg.Unified(t)), "task", cgroupslib.Limits{})
+		for range 2 {
+			must.NoError(t, Allow(testenv.Context(t), g, Defaults()))
+			must.Eq(t, 1, filters(t, g))
+		}
+	})
 }

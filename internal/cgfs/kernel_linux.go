@@ -84,10 +84,9 @@ func parseMembership(text string) (v1 map[string]string, v2 string, err error) {
 // to get there. The exception is a parent in vfork, which the kernel counts as frozen.
 func (kernel) Halted(tid int) (bool, error) {
 	dir := "/proc/" + strconv.Itoa(tid)
-	stat, err := os.ReadFile(dir + "/stat")
-	state := stat[bytes.LastIndexByte(stat, ')')+1:]
-	halted := !bytes.HasPrefix(state, []byte(" R"))
-	if bytes.HasPrefix(state, []byte(" D")) {
+	status, err := os.ReadFile(dir + "/status") // unlike stat, it does not wait for an exec
+	halted := !bytes.Contains(status, []byte("\nState:\tR"))
+	if bytes.Contains(status, []byte("\nState:\tD")) {
 		var function []byte
 		function, err = os.ReadFile(dir + "/wchan")
 		halted = bytes.Contains(function, []byte("clone")) || bytes.Contains(function, []byte("fork"))

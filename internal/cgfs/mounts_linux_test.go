@@ -98,7 +98,12 @@ func awaitControllers(t *testing.T, column int, want string) {
 // replaceV1 unmounts hierarchies, and mounts others. Each is named by its options. The kernel
 // forgets a hierarchy only if it has no child when it is unmounted.
 func replaceV1(t *testing.T, old, mounts []string) {
-	dir := func(options string) string { return top + strings.ReplaceAll(options, "/", "_") }
+	dir := func(options string) string {
+		if slices.Contains(booted, options) {
+			return top + options
+		}
+		return top + "with " + strings.ReplaceAll(options, "/", "_")
+	}
 	awaitControllers(t, 2, "1")
 	for _, options := range old {
 		must.NoError(t, unix.Unmount(dir(options), 0))

@@ -16,8 +16,13 @@ import (
 // These tell a process which test it was started for, and what was prepared for it.
 const testVar, dirVar = "CORRAL_SHORTAGE_TEST", "CORRAL_SHORTAGE_DIR"
 
-// isolate runs a subtest in a new process, which has a mount namespace of its own.
-// Prepare runs in the first process, and f gets its result in the second.
+// Isolated runs a subtest in a new process, which has a mount namespace of its own.
+func Isolated(t *testing.T, f func(*testing.T)) {
+	t.Helper()
+	isolate(t, "isolated", func(*testing.T) string { return "" }, func(t *testing.T, _ string) { f(t) })
+}
+
+// isolate is Isolated, with a directory that prepare makes in the first process.
 func isolate(t *testing.T, name string, prepare func(*testing.T) string, f func(t *testing.T, dir string)) {
 	t.Helper()
 	t.Run(name, func(t *testing.T) {

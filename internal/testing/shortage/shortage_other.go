@@ -15,6 +15,9 @@ func LimitDescriptors(t testing.TB, _ int) (lift func()) { return skip(t) }
 // Pids skips the test.
 func Pids(t *testing.T, _ Round) { skip(t) }
 
+// Isolated skips the test.
+func Isolated(t *testing.T, _ func(*testing.T)) { skip(t) }
+
 // OnDisk skips the test.
 func OnDisk(t *testing.T, _ string, _ func(*testing.T, *Disk)) { skip(t) }
 
