@@ -71,6 +71,15 @@ func Existing() ClaimOption {
 // caller then moves into a sibling of the parent, named corral-caller. Anywhere
 // else, such as in a login shell's scope, the error matches [ErrNotDelegated].
 // [Under] and [At] name another place.
+//
+// In a systemd unit with Delegate= on v1, Claim leaves out the hierarchies that systemd
+// manages but has not delegated. In a unit without it, Claim takes them all, and systemd may
+// undo any limit: see the feature "delegated" of [Host.Features].
+//
+// On v1 Claim turns the OOM killer and hierarchical accounting on in the parent, and the
+// release agent off. The parent gets the CPUs that no exclusive cpuset holds, and is left
+// out of that hierarchy if there are none. A CPU that has been offline comes back to it, for
+// new groups, at the next Claim.
 func (h *Host) Claim(ctx context.Context, name string, opts ...ClaimOption) (*Group, error) {
 	g, err := h.claim(ctx, name, apply(claimConfig{}, opts))
 	if err != nil {
@@ -108,12 +117,23 @@ func (h *Host) planAll(name string, c claimConfig) ([]claimPlan, error) {
 		return nil, err
 	}
 
+	var unit systemdUnit
+	if c.under == nil && c.at == nil {
+		if unit, err = h.callerUnit(); err != nil {
+			return nil, err
+		}
+	}
+
 	var plans []claimPlan
 	var granted cgfs.Controller
 	refused := fs.ErrNotExist
 	for _, place := range places {
-		if c.existing {
+		// A parent that exists is taken in any case, so that what is in it can be cleaned up.
+		if undelegated := place.Hierarchy.Controllers&unit.undelegated != 0 && unit.delegates(); undelegated || c.existing {
 			if _, err := place.Hierarchy.Lookup(path.Join(place.Path, name)); errors.Is(err, fs.ErrNotExist) {
+				if !c.existing {
+					refused = unit.check()
+				}
 				continue
 			}
 		}
@@ -134,7 +154,9 @@ func (h *Host) planAll(name string, c claimConfig) ([]claimPlan, error) {
 		return nil, refused
 	}
 	for one := range (required &^ granted).Each() {
-		if _, err := h.seam().Hierarchy(one); err == nil {
+		if _, err := h.seam().Hierarchy(one); err == nil && one&unit.undelegated != 0 {
+			return nil, unit.check()
+		} else if err == nil {
 			return nil, fmt.Errorf("%w with the %s controller: %s", ErrNotDelegated, one, howToDelegate)
 		}
 	}

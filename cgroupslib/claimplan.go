@@ -25,7 +25,10 @@ func planClaim(place cgfs.Node, name string, named bool) (claimPlan, error) {
 	err := place.Do(func(h *cgfs.Handle) (err error) {
 		// An administrator may have made the parent, and handed over only that.
 		mine := "."
-		if h.Has(name) {
+		exists, err := h.Exists(name)
+		if err != nil {
+			return err
+		} else if exists {
 			mine = name
 		}
 		if err := h.CanWrite(mine); errors.Is(err, syscall.EROFS) {
@@ -37,6 +40,11 @@ func planClaim(place cgfs.Node, name string, named bool) (claimPlan, error) {
 			return fmt.Errorf("%w (%w): cgroup v1 takes root, or cgroups that root has handed over with chown", ErrNotDelegated, err)
 		} else if err != nil {
 			return err
+		}
+		if !exists {
+			if err := checkFreeCpusetV1(h, name); err != nil {
+				return err
+			}
 		}
 		if plan.offered, err = h.Offered(); err != nil || !h.V2() || h.IsRoot() {
 			return err
@@ -59,10 +67,25 @@ func planClaim(place cgfs.Node, name string, named bool) (claimPlan, error) {
 	return plan, err
 }
 
+// checkFreeCpusetV1 returns an ErrNotDelegated if exclusive cpusets leave a new one nothing.
+func checkFreeCpusetV1(place *cgfs.Handle, name string) error {
+	if place.V2() || place.Hierarchy.Controllers&cgfs.Cpuset == 0 {
+		return nil
+	}
+	for _, file := range []string{"cpuset.mems", "cpuset.cpus"} {
+		if _, err := place.FreeIDs(file, name); unavailable(err) {
+			return errs.Mark(err, ErrNotDelegated)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // checkOurs refuses an existing child that is in use and was never claimed.
 func checkOurs(place *cgfs.Handle, name string) error {
-	if !place.Has(name) {
-		return nil
+	if exists, err := place.Exists(name); !exists {
+		return err
 	}
 	h, err := place.Child(name)
 	if err != nil {
@@ -97,7 +120,10 @@ func (p claimPlan) run(name string) (node cgfs.Node, fresh bool, err error) {
 		defer parent.Close()
 		node, fresh = parent.Node, made
 		// Before Linux 5.7 only root can mark it, and others have to adopt it next time.
-		if err := parent.SetAttr(cgfs.AttrClaimed, "1"); err != nil && !cgfs.Denied(err) && !errors.Is(err, errors.ErrUnsupported) {
+		if err := parent.SetOptionalAttr(cgfs.AttrClaimed, "1"); err != nil {
+			return err
+		}
+		if err := errs.Join(ignoreDenied(parent.MakeReadable()), resetInheritedV1(parent), followCpusetV1(place, parent)); err != nil {
 			return err
 		}
 		// This cannot wait for the first child: on a reload systemd takes cpu and
@@ -122,7 +148,9 @@ func moveCaller(place *cgfs.Handle) error {
 
 // ensureChild makes or finds an owned child.
 func ensureChild(h *cgfs.Handle, name string) (child *cgfs.Handle, made bool, err error) {
-	if !h.Has(name) {
+	if exists, err := h.Exists(name); err != nil {
+		return nil, false, err
+	} else if !exists {
 		if child, err = h.Mkdir(name); !errors.Is(err, fs.ErrExist) {
 			return child, err == nil, err
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/containerd/cgroups/v3/cgroup1"
 	"github.com/containerd/cgroups/v3/cgroup2"
+	"github.com/containerd/cgroups/v3/cgroup2/stats"
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -17,7 +18,8 @@ import (
 func TestContainerdAgrees(t *testing.T) {
 	testenv.Guest(t)
 	k := testcg.On(t, testcg.Host(t))
-	g := k.Create("task", everyLimit(k.V2))
+	want := everyLimitOn(t, k.Host, k.Parent)
+	g := k.Create("task", want)
 	k.Hold(g, 8*mib)
 	must.NoError(t, g.Freeze(testenv.Context(t)))
 	near := func(ours, theirs uint64) {
@@ -34,7 +36,8 @@ func TestContainerdAgrees(t *testing.T) {
 		must.NoError(t, err)
 		theirs, err := manager.Stat()
 		must.NoError(t, err)
-		must.Eq(t, []uint64{64 * mib, 8 * mib, 77, 4 * mib}, []uint64{theirs.Memory.UsageLimit, theirs.Memory.SwapLimit, theirs.Pids.Limit, theirs.Hugetlb[0].Max})
+		must.Eq(t, []uint64{64 * mib, 8 * mib, 77}, []uint64{theirs.Memory.UsageLimit, theirs.Memory.SwapLimit, theirs.Pids.Limit})
+		must.SliceContainsFunc(t, theirs.Hugetlb, "2MB", func(h *stats.HugeTlbStat, size string) bool { return h.Pagesize == size && h.Max == 4*mib })
 		ours := statsOf(t, g)
 		near(ours.Memory.Current.Value, theirs.Memory.Usage)
 		near(ours.Memory.Anon.Value, theirs.Memory.Anon)
@@ -43,7 +46,9 @@ func TestContainerdAgrees(t *testing.T) {
 		must.Between(t, theirs.CPU.UsageUsec, uint64(ours.CPU.Total.Value.Microseconds()), later.CPU.UsageUsec)
 		must.Eq(t, theirs.Pids.Current, ours.Pids.Current.Value)
 		text(cgfs.CPU, "cpu.max", "30000 50000")
-		text(cgfs.CPU, "cpu.max.burst", "5000")
+		if want.CPUBurst != nil {
+			text(cgfs.CPU, "cpu.max.burst", "5000")
+		}
 		text(cgfs.Memory, "memory.low", "16777216")
 		text(cgfs.Memory, "memory.min", "4194304")
 		text(cgfs.Memory, "memory.high", "50331648")

@@ -86,7 +86,7 @@ func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cg
 		return nil, cmp.Or(refused, g.Exists())
 	}
 	child := cgfs.NewGroup(g.Host(), nodes...)
-	if err := set(ctx, child, limits, setConfig{}); err != nil {
+	if err := set(ctx, child, limits, setConfig{parent: g}); err != nil {
 		return fail(err)
 	}
 	return child, nil

@@ -15,7 +15,7 @@ import (
 	"github.com/corral/corral/internal/errs"
 )
 
-// Skipped is a limit that cannot be enforced.
+// Skipped is a limit that cannot be enforced, or not in full.
 type Skipped struct {
 	// Field is the name of a field of [Limits].
 	Field string
@@ -34,6 +34,10 @@ func (s Skipped) String() string { return fmt.Sprintf("%s: %v", s.Field, s.Err) 
 // Of IOMax it leaves out only the devices that are missing or are not whole disks,
 // and of Files only those that a child lacks.
 // On v1 it leaves out a CPUQuota above an ancestor's, which then bounds the child.
+//
+// A limit that holds only in part is kept, and is reported too: a MemoryMin or MemoryLow
+// beneath a foreign ancestor that has less, and for [Group.Settable] a v1 MemoryMax that
+// leaves out the group's children. Create and Set accept those.
 //
 // Where g itself does not show what a child can do, as at the root, it makes a child
 // and removes it again.
@@ -74,7 +78,7 @@ func (g *Group) enforceable(limits Limits, check check, checkFile fileCheck) (Li
 		var err error
 		if k.field == "IOMax" {
 			limits.IOMax, err = enforceableDisks(g.seam(), k, limits.IOMax, check)
-		} else if err = check(g.seam(), k, limits); unavailable(err) {
+		} else if err = check(g.seam(), k, limits); unavailable(err) && !errors.As(err, new(weakened)) {
 			if k.moot(g.seam(), limits) {
 				err = nil
 			}
@@ -153,6 +157,12 @@ func checkOwn(g *cgfs.Group, k *knob, limits Limits) error {
 		return checkNotIdle(h, limits)
 	case k.field == "SwapMax":
 		return checkSwap(h, limits)
+	case k.protects(h.Node):
+		return checkOwnProtection(h.Node, k.v2, protectionOf(k, limits))
+	case k.field == "MemoryMax" && !h.V2() && limits.MemoryMax.finite():
+		return checkCoversChildrenV1(h)
+	case k.field == "Swappiness" && !h.V2() && *limits.Swappiness > oldMaxSwappiness:
+		return checkChild(g, k, limits)
 	case k.field == "MemoryLow" && !h.V2():
 		return checkChild(g, k, limits)
 	case k.field == "IOMax":
@@ -197,9 +207,9 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 	if k.field == "SwapMax" && !n.V2() && limits.SwapMax.finite() && !limits.MemoryMax.finite() {
 		return errSwapNeedsMemory
 	}
-	return n.Do(func(h *cgfs.Handle) error {
+	err = n.Do(func(h *cgfs.Handle) error {
 		_, err := k.find(h, limits)
-		if err != nil && !h.IsRoot() {
+		if err != nil && (!unavailable(err) || !h.IsRoot()) {
 			return err
 		}
 		trial, failure := trialOf(n, k, limits)
@@ -216,6 +226,10 @@ func checkChild(g *cgfs.Group, k *knob, limits Limits) error {
 		}
 		return errs.Join(err, discard(g.Host(), []cgfs.Node{probe.Node}))
 	})
+	if err == nil && k.protects(n) {
+		return checkChildProtection(n, k.v2, protectionOf(k, limits))
+	}
+	return err
 }
 
 // trialOf returns what to try on a child of n, if having the file does not settle it.
@@ -225,6 +239,8 @@ func trialOf(n cgfs.Node, k *knob, l Limits) (func(*change, *cgfs.Handle) error,
 		return func(_ *change, h *cgfs.Handle) error { return checkDisk(h, l.IOMax[0].Device) }, nil
 	case k.field == "MemoryLow" && !n.V2(): // some kernels ignore it
 		return func(c *change, h *cgfs.Handle) error { return writeSoftV1(c, h, l.MemoryLow) }, nil
+	case k.field == "Swappiness" && !n.V2() && *l.Swappiness > oldMaxSwappiness:
+		return func(c *change, h *cgfs.Handle) error { return putSwappiness(c, h, *l.Swappiness) }, nil
 	case k.field == "CPUQuota" && !n.V2():
 		if known, err := checkQuotaV1(n, l.CPUQuota, cmp.Or(l.CPUPeriod, defaultPeriod)); known || err != nil {
 			return nil, err

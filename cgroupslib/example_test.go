@@ -107,3 +107,13 @@ func ExampleLimits_files() {
 	// <nil>
 	// Files["memory.max"]: use the field MemoryMax
 }
+
+func ExampleParseLimits() {
+	l, err := cgroupslib.ParseLimits([]byte(`{"cpu_quota": "150%", "cpu_weight": "shares=500", "memory_max": "64Mi", "pids_max": 100}`))
+	fmt.Println(l.CPUQuota, l.CPUPeriod, l.CPUWeight, l.MemoryMax, l.PidsMax, err)
+	_, err = cgroupslib.ParseLimits([]byte(`{"cpu_weight": 500}`))
+	fmt.Println(err)
+	// Output:
+	// 150ms 100ms shares=500,weight=58 67108864 100 <nil>
+	// parse limits: the CPU weight 500 could be v1 shares or a v2 weight: write shares=500 or weight=500
+}

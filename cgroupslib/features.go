@@ -1,7 +1,9 @@
 package cgroupslib
 
 import (
+	"cmp"
 	"errors"
+	"os"
 
 	"github.com/corral/corral/internal/cgfs"
 )
@@ -12,6 +14,9 @@ type Feature struct {
 	Available bool   `json:"available"`
 	// Reason says why not.
 	Reason string `json:"reason,omitempty"`
+	// Unknown means that the probe failed, as for lack of descriptors, so that a later
+	// one may find the feature.
+	Unknown bool `json:"unknown,omitempty"`
 }
 
 // optionalFiles are the features that show as a file.
@@ -34,15 +39,21 @@ var optionalFiles = []struct {
 // Features probes what the host's cgroups can do, for a driver's fingerprint. It
 // changes nothing. The names are, in this order: the controllers freezer, pids,
 // memory, cpu, cpuacct, io, devices, hugetlb and cpuset; then cpu-quota, cpu-burst,
-// memory-high, memory-peak, swap, oom-group, kill and pressure; then writable,
-// which says that the caller may make cgroups beneath its own. More may be added.
+// memory-high, memory-peak, swap, oom-group, kill and pressure; then these, and more
+// may be added:
+//
+//   - writable: the caller may make cgroups beneath its own.
+//   - delegated: on v1, systemd will not undo them.
+//   - memory-protection: the caller's cgroup and its ancestors let MemoryMin and MemoryLow hold.
+//   - io-hierarchy: IOMax limits a subtree as a whole, and buffered writes too.
+//   - hugetlb-reservations: HugeTLB makes mmap fail, and sends no SIGBUS.
 //
 // A v2 root shows little of what its children can do, so call it after
 // [Host.Claim]. [Group.Enforceable] answers for one parent and this user.
 func (h *Host) Features() []Feature {
 	var features []Feature
 	report := func(name string, err error) {
-		f := Feature{Name: name, Available: err == nil}
+		f := Feature{Name: name, Available: err == nil, Unknown: err != nil && !unavailable(err)}
 		if err != nil {
 			f.Reason = err.Error()
 		}
@@ -53,57 +64,96 @@ func (h *Host) Features() []Feature {
 		report(c.String(), err)
 	}
 	for _, f := range optionalFiles {
-		hier, err := h.seam().Hierarchy(f.controller)
-		if err == nil {
+		report(f.name, h.probe(f.controller, f.needs, func(h *cgfs.Handle) (bool, error) {
 			file := f.v1
-			if hier.V2 {
+			if h.V2() {
 				file = f.v2
 			}
-			var has bool
-			if has, err = childrenHave(hier, f.controller, file); err == nil && !has {
-				err = errors.New("it needs " + f.needs)
+			if file == "" {
+				return false, nil
 			}
-		}
-		report(f.name, err)
+			return h.Exists(file)
+		}))
 	}
 	report("writable", h.writable())
+	report("delegated", h.delegated())
+	report("memory-protection", h.protectable())
+	report("io-hierarchy", h.probe(cgfs.IO, "cgroup v2", func(h *cgfs.Handle) (bool, error) { return h.V2(), nil }))
+	report("hugetlb-reservations", h.probe(cgfs.HugeTLB, "Linux 5.7", hasReservationLimits))
 	return features
 }
 
-// childrenHave reports whether cgroups that have a controller have a file.
-func childrenHave(hier *cgfs.Hierarchy, c cgfs.Controller, file string) (has bool, err error) {
-	if file == "" {
-		return false, nil
+// probe returns an ErrUnavailable unless a test holds for cgroups that have a controller.
+func (h *Host) probe(c cgfs.Controller, needs string, test func(*cgfs.Handle) (bool, error)) error {
+	hier, err := h.seam().Hierarchy(c)
+	if err != nil {
+		return err
 	}
 	top, err := hier.Lookup("/")
 	if err != nil {
-		return false, err
+		return err
 	}
-	err = top.Do(func(h *cgfs.Handle) error {
-		if has = h.Has(file); has || !h.V2() || !h.IsRoot() {
-			return nil
+	var holds bool
+	err = top.Do(func(h *cgfs.Handle) (err error) {
+		if holds, err = test(h); holds || err != nil || !h.V2() || !h.IsRoot() {
+			return err
 		}
 		seen := false
-		err := h.EachChild(func(child *cgfs.Handle) error {
-			if !has && child.Require(c) == nil {
-				seen, has = true, child.Has(file)
+		err = h.EachChild(func(child *cgfs.Handle) error {
+			if seen {
+				return nil
 			}
-			return nil
+			err := child.Require(c)
+			if unavailable(err) {
+				return nil
+			} else if err == nil {
+				holds, err = test(child)
+			}
+			seen = err == nil
+			return err
 		})
-		if err == nil && !seen {
-			return errors.New("it cannot be told until a cgroup beneath the root has the controller")
+		if seen {
+			return nil
 		}
-		return err
+		return cmp.Or(err, errors.New("it cannot be told until a cgroup beneath the root has the controller"))
 	})
-	return has, err
+	if err == nil && !holds {
+		return cgfs.Unavailablef("it needs %s", needs)
+	}
+	return err
 }
 
 func (h *Host) writable() error {
 	places, err := h.places("", claimConfig{})
 	for _, place := range places {
-		if _, err = planClaim(place, callerLeaf, false); err == nil {
+		if _, err = planClaim(place, callerLeaf, false); !unavailable(err) {
 			break
 		}
 	}
 	return err
+}
+
+func (h *Host) delegated() error {
+	unit, err := h.callerUnit()
+	return cmp.Or(h.seam().Check(), err, unit.check())
+}
+
+// protectable checks the cgroups above the parent that Claim would make.
+func (h *Host) protectable() error {
+	hier, err := h.seam().Hierarchy(cgfs.Memory)
+	if err != nil {
+		return err
+	} else if !hier.V2 {
+		return cgfs.Unavailablef("it needs cgroup v2")
+	}
+	places, err := h.places("", claimConfig{})
+	if err != nil {
+		return err
+	}
+	place, err := cgfs.NewGroup(h.seam(), places...).Node(cgfs.Memory)
+	if err != nil {
+		return err
+	}
+	some := Max(int64(os.Getpagesize()))
+	return cmp.Or(checkChildProtection(place, cgfs.MemoryMin, some), checkChildProtection(place, cgfs.MemoryLow, some))
 }

@@ -16,7 +16,7 @@ import (
 
 // This file implements Limits.Files.
 
-const maxFiles, maxFileName, maxFileValue = 256, 255, 4096
+const maxFileName, maxFileValue = 255, 4096
 
 // actionFiles are the files where a write does something once, such as resetting
 // a counter, and so cannot be read back or undone.
@@ -30,10 +30,6 @@ var actionSuffixes = []string{".pressure", ".peak", ".failcnt", ".max_usage_in_b
 func (l Limits) fileNames() []string { return slices.Sorted(maps.Keys(l.Files)) }
 
 func (v *validator) files(l Limits) {
-	if len(l.Files) > maxFiles {
-		*v = append(*v, errs.Invalidf("Files has %d entries: want at most %d", len(l.Files), maxFiles))
-		return
-	}
 	for _, name := range l.fileNames() {
 		if err := checkFile(name, l.Files[name]); err != nil {
 			*v = append(*v, errs.Invalidf("Files[%.80q]: %w", name, err))
@@ -105,8 +101,12 @@ func nodeOfFile(g *cgfs.Group, file string) (cgfs.Node, error) {
 			unified = append(unified, n)
 			continue
 		}
-		err := n.Do(func(h *cgfs.Handle) error { return h.Explain("find", file, h.Raw.Access(file, false)) })
-		if !errors.Is(err, fs.ErrNotExist) {
+		var has bool
+		err := n.Do(func(h *cgfs.Handle) (err error) {
+			has, err = h.Exists(file)
+			return err
+		})
+		if has || err != nil {
 			return n, err
 		}
 	}
@@ -201,7 +201,7 @@ func writeFiles(c *change, l Limits) error {
 				err = errs.Mark(err, fs.ErrInvalid)
 			}
 			if err != nil {
-				return fmt.Errorf("Files[%q]: %w", file, err)
+				return fmt.Errorf("file %s: %w", file, err)
 			}
 		}
 	}
@@ -222,7 +222,7 @@ func writeLine(c *change, h *cgfs.Handle, file, line string) error {
 		if err != nil {
 			return err
 		}
-		c.undo = append(c.undo, func() error { return h.Write(weightFile(h), weight) })
+		c.onRollBack(h.Node, func(h *cgfs.Handle) error { return h.Write(weightFile(h), weight) })
 	}
 	return c.replace(h, file, undoLine(file, content, line), line)
 }
@@ -271,5 +271,5 @@ func checkChildFile(g *cgfs.Group, file, value string) error {
 	if err != nil {
 		return err
 	}
-	return probe.RemoveIfEmpty()
+	return probe.Discard()
 }

@@ -2,6 +2,7 @@ package cgroupslib_test
 
 import (
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -111,22 +112,30 @@ func TestFileLimitsNesting(t *testing.T) {
 	must.Error(t, failure(g.Create(t.Context(), "second", none)))
 }
 
-func TestFilesWithSeveralLinesAreRestored(t *testing.T) {
+func TestFileThatReadsOtherwiseIsRestored(t *testing.T) {
+	k := realOn(t, cgroupslib.V1, "io", "memory")
+	g, off := k.Create("task", none), withFile("memory.oom_control", "1")
+	must.ErrorContains(t, g.Set(t.Context(), limits{Files: off.Files, IOMax: noSuchDisk}), "IOMax")
+	must.StrHasPrefix(t, "oom_kill_disable 0", testcg.Read(t, g, cgfs.Memory, "memory.oom_control"))
+	must.NoError(t, g.Set(t.Context(), off))
+	must.StrHasPrefix(t, "oom_kill_disable 1", testcg.Read(t, g, cgfs.Memory, "memory.oom_control"))
+}
+
+func TestFileWithALineForEachDiskIsRestored(t *testing.T) {
+	k := realOn(t, cgroupslib.V1, "io")
 	testenv.Guest(t)
-	k := testcg.On(t, testcg.Host(t), "io", "memory")
-	g := k.Create("task", none)
-	c, file, value := cgfs.Memory, "memory.oom_control", "1"
-	if k.V2 {
-		c, file, value = cgfs.IO, "io.latency", "1:0 target=100\n1:1 target=200"
-		if _, skipped, _ := g.Settable(withFile(file, value)); len(skipped) > 0 {
-			t.Skip("no io.latency")
-		}
+	const file = "blkio.bfq.weight_device"
+	for _, loop := range []string{"loop0", "loop1"} {
+		scheduler := "/sys/block/" + loop + "/queue/scheduler"
+		must.NoError(t, os.WriteFile(scheduler, []byte("bfq"), 0))
+		defer func() { must.NoError(t, os.WriteFile(scheduler, []byte("none"), 0)) }()
 	}
-	before := testcg.Read(t, g, c, file)
-	must.ErrorContains(t, g.Set(t.Context(), limits{Files: withFile(file, value).Files, IOMax: noSuchDisk}), "IOMax")
-	must.Eq(t, before, testcg.Read(t, g, c, file))
-	must.NoError(t, g.Set(t.Context(), withFile(file, value)))
-	must.NotEq(t, before, testcg.Read(t, g, c, file))
+	g := k.Create("task", withFile(file, "7:0 200"))
+	both := withFile(file, "7:0 300\n7:1 400\n")
+	must.ErrorContains(t, g.Set(t.Context(), limits{Files: both.Files, IOMax: noSuchDisk}), "IOMax")
+	must.Eq(t, "default 100\n7:0 200", testcg.Read(t, g, cgfs.IO, file))
+	must.NoError(t, g.Set(t.Context(), both))
+	must.SliceContainsAll(t, []string{"default 100", "7:0 300", "7:1 400"}, strings.Split(testcg.Read(t, g, cgfs.IO, file), "\n"))
 }
 
 func TestFileEnablesItsController(t *testing.T) {

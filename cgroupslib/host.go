@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
@@ -57,6 +58,9 @@ func WithControllers(names ...string) Option {
 func Detect(opts ...Option) (*Host, error) {
 	c := apply(detectConfig{}, opts)
 	wanted, err := parseControllers(c.controllers)
+	if len(c.mount) > maxPath {
+		err = errs.Invalidf("the mount point %.80q is longer than %d bytes", c.mount, maxPath)
+	}
 	var host *cgfs.Host
 	if err == nil {
 		host, err = cgfs.Detect(c.mount, cmp.Or(wanted, cgfs.All))
@@ -77,13 +81,16 @@ func apply[C any, O ~func(*C)](config C, opts []O) C {
 	return config
 }
 
-func parseControllers(names []string) (cgfs.Controller, error) {
-	for _, name := range names {
-		if cgfs.ParseControllers(name) == 0 {
-			return 0, errs.Invalidf("unknown controller %.80q: want one of %s", name, cgfs.All)
+// parseControllers takes names in any case, and lists of them such as "cpu,cpuacct".
+func parseControllers(lists []string) (all cgfs.Controller, _ error) {
+	for _, list := range lists {
+		names := strings.Fields(strings.ReplaceAll(strings.ToLower(cgfs.Short(list)), ",", " "))
+		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return cgfs.ParseControllers(name) == 0 }) {
+			return 0, errs.Invalidf("unknown controller %.80q: want one of %s", list, cgfs.All)
 		}
+		all |= cgfs.ParseControllers(names...)
 	}
-	return cgfs.ParseControllers(names...), nil
+	return all, nil
 }
 
 // Mode returns which cgroup versions are mounted.
@@ -239,6 +246,9 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 		hier, err := h.seam().Hierarchy(c)
 		if err != nil {
 			return nil, errs.Invalidf("%s", err.Error())
+		}
+		if c&^hier.Controllers != 0 {
+			return nil, errs.Invalidf("%s are not mounted together", c)
 		}
 		if other := h.mountOf(loc.V1[name]); other != nil && other != hier {
 			return nil, errs.Invalidf("%s is not in the %s hierarchy at %s", cgfs.Short(loc.V1[name]), name, hier.Mount)

@@ -97,10 +97,18 @@ var scenes = map[string]func(scene){
 		self, err := host.Self()
 		must.NoError(s, err)
 		must.Eq(s, s.group.String()+pick(s.v2, "", "/corral-caller"), self.String())
-		for _, name := range []string{"memory", "hugetlb", "swap", "cpu-burst", "memory-peak", "writable"} {
-			must.True(s, feature(s, host, name).Available)
+		for _, name := range []string{"memory", "hugetlb", "swap", "writable", "delegated", "hugetlb-reservations"} {
+			must.True(s, feature(s, host, name).Available, must.Sprint(name))
 		}
-		must.Eq(s, s.v2, feature(s, host, "kill").Available)
+		must.Eq(s, s.v2, feature(s, host, "io-hierarchy").Available)
+		must.False(s, feature(s, host, "memory-protection").Available) // the scene's group has none
+		for name, file := range map[string]string{
+			"cpu-burst":   g.Dir("cpu") + pick(s.v2, "/cpu.cfs_burst_us", "/cpu.max.burst"),
+			"memory-peak": g.Dir("memory") + pick(s.v2, "/memory.max_usage_in_bytes", "/memory.peak"),
+			"kill":        g.Dir("freezer") + "/cgroup.kill",
+		} {
+			must.Eq(s, failure(os.Stat(file)) == nil, feature(s, host, name).Available, must.Sprint(name))
+		}
 		if !s.v2 {
 			must.NoError(s, failure(host.OpenAt(cgroupslib.Location{V1: map[string]string{"cpu": usual + "/cpu" + g.String()}})))
 			_, err := host.OpenAt(cgroupslib.Location{V1: map[string]string{"cpu": g.String(), "cpuacct": "/"}})
@@ -166,7 +174,7 @@ var scenes = map[string]func(scene){
 		}
 		s.becomeNobody()
 		g := s.work(s.detect())
-		must.NoError(s, g.Set(s.ctx, everyLimit(s.v2)))
+		must.NoError(s, g.Set(s.ctx, everyLimitOn(s, s.detect(), g)))
 		cmd := exec.Command("sleep", "1000")
 		must.NoError(s, cmd.Start())
 		must.NoError(s, os.WriteFile(g.Dir("freezer")+"/cgroup.procs", fmt.Append(nil, cmd.Process.Pid), 0))
@@ -247,8 +255,7 @@ func TestRequire(t *testing.T) {
 func TestSwapLimit(t *testing.T) {
 	testenv.Guest(t)
 	k := testcg.On(t, testcg.Host(t), "memory")
-	must.NoError(t, exec.Command("swapon", "/dev/ram1").Run())
-	t.Cleanup(func() { must.NoError(t, exec.Command("swapoff", "/dev/ram1").Run()) })
+	swapOn(t)
 	g := k.Create("swaps", limits{MemoryMax: cgroupslib.Max(8 * mib), SwapMax: cgroupslib.Max(16 * mib)})
 	testcg.Shell(t, g, "exec dd if=/dev/zero count=1 bs=12M")
 	testenv.Eventually(t, "it swaps", func() bool { return statsOf(t, g).Memory.Swap.Value > 2*mib })

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -15,7 +16,7 @@ import (
 	"github.com/corral/corral/internal/errs"
 )
 
-const maxBFQWeight = 1000
+const maxBFQWeight, maxPath = 1000, 4095
 
 // ioRates is in the order of IOMax.rates.
 var ioRates = [...]struct {
@@ -34,6 +35,9 @@ func (m *IOMax) rates() [len(ioRates)]*Limit {
 
 // deviceNumbers returns a disk as the kernel spells it.
 func deviceNumbers(device string) (string, error) {
+	if device = strings.TrimSpace(device); len(device) > maxPath {
+		return "", fmt.Errorf("%.80q is longer than %d bytes", device, maxPath)
+	}
 	if strings.HasPrefix(device, "/") {
 		major, minor, err := cgfs.BlockDevice(device)
 		return fmt.Sprintf("%d:%d", major, minor), err
@@ -65,31 +69,43 @@ func unlimitedIO(device string) *IOMax {
 	return &IOMax{Device: device, ReadBPS: none, WriteBPS: none, ReadIOPS: none, WriteIOPS: none}
 }
 
-// ioMax reads the rates of the disks that have any.
-func (r *reader) ioMax() map[string]*IOMax {
-	disks := map[string]*IOMax{}
-	put := func(file, device string, rate int, value string) {
-		disks[device] = cmp.Or(disks[device], unlimitedIO(device))
-		*disks[device].rates()[rate] = r.parse(file, value)
+// diskRates is the rates of some disks, by their numbers.
+type diskRates map[string]*IOMax
+
+// of returns a disk's rates, and adds it as unlimited if it is not there.
+func (d diskRates) of(device string) *IOMax {
+	if d[device] == nil {
+		d[device] = unlimitedIO(device)
 	}
-	if !r.h.V2() {
-		for i, rate := range ioRates {
-			for device, value := range cgfs.Pairs([]byte(r.text(rate.v1File))) {
-				put(rate.v1File, string(device), i, string(value))
-			}
-		}
+	return d[device]
+}
+
+// ioMax reads the rates of the disks that have any.
+func (r *reader) ioMax() diskRates {
+	disks := diskRates{}
+	if r.h.V2() {
+		r.parseIOMax(r.text("io.max"), disks)
 		return disks
 	}
-	for device, rest := range cgfs.Pairs([]byte(r.text("io.max"))) {
+	for i, rate := range ioRates {
+		for device, value := range cgfs.Pairs([]byte(r.text(rate.v1File))) {
+			*disks.of(string(device)).rates()[i] = r.parse(rate.v1File, string(value))
+		}
+	}
+	return disks
+}
+
+// parseIOMax reads lines such as "8:0 rbps=4096 wbps=max" into disks.
+func (r *reader) parseIOMax(text string, disks diskRates) {
+	for device, rest := range cgfs.Pairs([]byte(text)) {
 		for word := range strings.FieldsSeq(string(rest)) {
 			for i, rate := range ioRates {
 				if value, ok := strings.CutPrefix(word, rate.v2Key+"="); ok {
-					put("io.max", string(device), i, value)
+					*disks.of(string(device)).rates()[i] = r.parse("io.max", value)
 				}
 			}
 		}
 	}
-	return disks
 }
 
 func readIO(h *cgfs.Handle, l *Limits) error {
@@ -107,7 +123,7 @@ func readIO(h *cgfs.Handle, l *Limits) error {
 func writeIO(c *change, h *cgfs.Handle, l Limits) error {
 	r := reader{h: h}
 	for _, file := range weightFiles(h) {
-		if l.IOWeight == 0 || !h.Has(file) {
+		if l.IOWeight == 0 || !r.has(file) {
 			continue
 		}
 		weight := l.IOWeight
@@ -122,35 +138,40 @@ func writeIO(c *change, h *cgfs.Handle, l Limits) error {
 			return err
 		}
 	}
-	for _, m := range l.IOMax {
-		if err := writeRates(c, h, m); errors.Is(err, syscall.ENODEV) {
-			return errs.Invalidf("IOMax of %s, which is not a whole disk: %w", m.Device, err)
-		} else if err != nil {
-			return fmt.Errorf("IOMax of %s: %w", m.Device, err)
-		}
-	}
-	return nil
-}
-
-func writeRates(c *change, h *cgfs.Handle, m IOMax) error {
-	device, err := deviceNumbers(m.Device)
-	if err != nil {
-		return err
-	}
-	r := reader{h: h}
-	old := cmp.Or(r.ioMax()[device], unlimitedIO(device))
-	if r.err != nil {
+	if r.err != nil || len(l.IOMax) == 0 {
 		return r.err
 	}
+	disks := slices.Clone(l.IOMax)
+	for i, m := range disks {
+		var err error
+		if disks[i].Device, err = deviceNumbers(m.Device); err != nil {
+			return fmt.Errorf("IOMax: %w", err)
+		}
+	}
+	if !h.V2() {
+		return writeRatesV1(c, h, disks)
+	}
+	current := r.ioMax()
+	for i := 0; r.err == nil && i < len(disks); i++ {
+		r.err = writeRates(c, h, current.of(disks[i].Device), disks[i])
+	}
+	return r.err
+}
+
+// writeRates writes those of one disk's rates that are set in m, and keeps current up to date.
+func writeRates(c *change, h *cgfs.Handle, current *IOMax, m IOMax) error {
 	for i, rate := range m.rates() {
 		if !rate.set {
 			continue
 		}
-		file, before := rateLine(h, device, i, *old.rates()[i])
-		_, after := rateLine(h, device, i, *rate)
-		if err := c.replace(h, file, before, after); err != nil {
-			return err
+		file, before := rateLine(h, m.Device, i, *current.rates()[i])
+		_, after := rateLine(h, m.Device, i, *rate)
+		if err := c.replace(h, file, before, after); errors.Is(err, syscall.ENODEV) {
+			return errs.Invalidf("IOMax of %s, which is not a whole disk: %w", m.Device, err)
+		} else if err != nil {
+			return fmt.Errorf("IOMax of %s: %w", m.Device, err)
 		}
+		*current.rates()[i] = *rate
 	}
 	return nil
 }
@@ -169,13 +190,15 @@ func checkDisk(h *cgfs.Handle, name string) error {
 	device, err := deviceNumbers(name)
 	if err == nil {
 		r := reader{h: h}
-		old := cmp.Or(r.ioMax()[device], unlimitedIO(device))
+		old := r.ioMax().of(device)
 		if r.err != nil {
 			return r.err
 		}
 		if err = h.Write(rateLine(h, device, 0, *old.rates()[0])); !errors.Is(err, syscall.ENODEV) {
 			return err
 		}
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return cgfs.Unavailablef("there is no such whole disk: %v", err) // not wrapped: it is not the cgroup that is missing
 }

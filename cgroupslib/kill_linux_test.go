@@ -58,9 +58,11 @@ func TestKillWithoutCgroupKill(t *testing.T) {
 	g := k.Create("task", none)
 	// A read-only file in its place is refused as an old kernel's absent one is.
 	file := g.Dir("") + "/cgroup.kill"
-	must.NoError(t, unix.Mount(file, file, "", unix.MS_BIND, ""))
-	defer func() { must.NoError(t, unix.Unmount(file, 0)) }()
-	must.NoError(t, unix.Mount("", file, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	if feature(t, k.Host, "kill").Available {
+		must.NoError(t, unix.Mount(file, file, "", unix.MS_BIND, ""))
+		defer func() { must.NoError(t, unix.Unmount(file, 0)) }()
+		must.NoError(t, unix.Mount("", file, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	}
 	killForkLoop(t, k, g)
 }
 

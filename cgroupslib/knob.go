@@ -35,7 +35,7 @@ func knobOf[T comparable](field string, c cgfs.Controller, v1, v2 string, get fu
 }
 
 func lifted(l Limit) bool { return !l.finite() }
-func nought(l Limit) bool { return l.n == 0 }
+func isZero(l Limit) bool { return l.n == 0 }
 
 func pointsToZero[T comparable](p *T) bool {
 	var zero T
@@ -62,8 +62,8 @@ func (k *knob) find(h *cgfs.Handle, l Limits) (string, error) {
 		return "", cgfs.Unavailablef("cgroup %s has no such limit", version)
 	}
 	for file := range strings.FieldsSeq(files) {
-		if h.Has(file) {
-			return file, nil
+		if has, err := h.Exists(file); has || err != nil {
+			return file, err
 		}
 	}
 	return "", lacks(h, files)
@@ -78,7 +78,7 @@ func lacks(h *cgfs.Handle, files string) error {
 
 // moot reports whether a limit that cannot be enforced holds all the same.
 func (k *knob) moot(g *cgfs.Group, l Limits) bool {
-	swapOff := k.field == "SwapMax" && nought(l.SwapMax) || k.field == "Swappiness" && *l.Swappiness == 0
+	swapOff := k.field == "SwapMax" && isZero(l.SwapMax) || k.field == "Swappiness" && *l.Swappiness == 0
 	if swapOff && len(g.Nodes()) > 0 {
 		swap, err := g.Nodes()[0].Hierarchy.FS.HasSwap()
 		return err == nil && !swap
@@ -95,8 +95,8 @@ var allKnobs = []*knob{
 	knobOf("CPUBurst", cgfs.CPU, "cpu.cfs_burst_us", "cpu.max.burst", func(l *Limits) **time.Duration { return &l.CPUBurst }, pointsToZero),
 	knobOf("MemoryMax", cgfs.Memory, "memory.limit_in_bytes", "memory.max", func(l *Limits) *Limit { return &l.MemoryMax }, lifted),
 	knobOf("MemoryHigh", cgfs.Memory, "", "memory.high", func(l *Limits) *Limit { return &l.MemoryHigh }, lifted),
-	knobOf("MemoryLow", cgfs.Memory, "memory.soft_limit_in_bytes", "memory.low", func(l *Limits) *Limit { return &l.MemoryLow }, nought),
-	knobOf("MemoryMin", cgfs.Memory, "", "memory.min", func(l *Limits) *Limit { return &l.MemoryMin }, nought),
+	knobOf("MemoryLow", cgfs.Memory, "memory.soft_limit_in_bytes", "memory.low", func(l *Limits) *Limit { return &l.MemoryLow }, isZero),
+	knobOf("MemoryMin", cgfs.Memory, "", "memory.min", func(l *Limits) *Limit { return &l.MemoryMin }, isZero),
 	knobOf("SwapMax", cgfs.Memory, "memory.memsw.limit_in_bytes", "memory.swap.max", func(l *Limits) *Limit { return &l.SwapMax }, lifted),
 	knobOf("Swappiness", cgfs.Memory, "memory.swappiness", "", func(l *Limits) **int { return &l.Swappiness }, nil),
 	knobOf("OOMGroup", cgfs.Memory, "", "memory.oom.group", func(l *Limits) **bool { return &l.OOMGroup }, pointsToZero),

@@ -1,6 +1,7 @@
 package cgroupslib
 
 import (
+	"encoding/json"
 	"math"
 	"math/bits"
 	"strconv"
@@ -53,6 +54,23 @@ func (l *Limit) UnmarshalText(text []byte) error {
 	return err
 }
 
+// UnmarshalJSON reads a number, or a string as [ParseLimit] does.
+func (l *Limit) UnmarshalJSON(data []byte) error {
+	if l != nil && string(data) == "null" {
+		return nil
+	}
+	return l.UnmarshalText([]byte(unquote(data)))
+}
+
+// unquote returns the content of a JSON string, "" for null, and any other value as it is.
+func unquote(data []byte) string {
+	var text string
+	if json.Unmarshal(data, &text) != nil {
+		return string(data)
+	}
+	return text
+}
+
 // MarshalBinary is MarshalText, for binary codecs.
 func (l Limit) MarshalBinary() ([]byte, error) { return l.MarshalText() }
 
@@ -60,24 +78,39 @@ func (l Limit) MarshalBinary() ([]byte, error) { return l.MarshalText() }
 func (l *Limit) UnmarshalBinary(data []byte) error { return l.UnmarshalText(data) }
 
 // ParseLimit reads an amount as people type it: "100", "64M", "64MiB", "64 mb",
-// "1.5g". The units k, m, g, t and p are powers of 1024 however they are spelled,
-// and a part of a byte is dropped. "-1", "max" and "unlimited" mean no limit, and
-// "" is the zero Limit.
+// "1.5g", "129e6". The units k, m, g, t, p and e are powers of 1024 however they are
+// spelled, as for Docker and systemd, and a part of a byte is dropped. "-1", "max",
+// "unlimited" and "infinity" mean no limit, in any case. "0" is a limit of zero, and ""
+// is the zero Limit. A percentage is refused.
 func ParseLimit(text string) (Limit, error) {
-	s := strings.ToLower(strings.TrimSpace(text))
-	switch s {
-	case "":
-		return Limit{}, nil
-	case "-1", "max", "unlimited":
-		return Max(Unlimited), nil
+	s := strings.TrimSpace(text)
+	if len(s) > maxAmount {
+		return Limit{}, errs.Invalidf("%.40q is too long for an amount", text)
 	}
-	number := strings.TrimRight(s, "kmgtpib")
+	switch s = strings.ToLower(s); {
+	case s == "":
+		return Limit{}, nil
+	case meansUnlimited(s):
+		return Max(Unlimited), nil
+	case strings.HasSuffix(s, "%"):
+		return Limit{}, errs.Invalidf("%.40q is a percentage, but does not say of what: want an amount such as 64M", text)
+	case strings.Contains(s, ","):
+		return Limit{}, errs.Invalidf("%.40q has a comma, which could mark decimals or thousands: write 1.5g or 1500", text)
+	}
+	number := strings.TrimRight(s, units+"ib")
 	shift, known := unitShift(s[len(number):])
-	whole, fraction, _ := strings.Cut(strings.TrimSpace(number), ".")
+	mantissa, power, scientific := strings.Cut(strings.TrimSpace(number), "e")
+	whole, fraction, _ := strings.Cut(mantissa, ".")
+	if scientific { // move the point
+		n, err := strconv.ParseUint(strings.TrimPrefix(power, "+"), 10, 8)
+		known = known && err == nil
+		fraction += strings.Repeat("0", int(n))
+		whole, fraction = whole+fraction[:n], fraction[n:]
+	}
 	fraction = strings.TrimRight(fraction, "0")
 	// All the digits as one integer, to be divided by a power of ten.
 	digits, err := strconv.ParseUint("0"+whole+fraction, 10, 64)
-	if !known || !strings.ContainsAny(number, "0123456789") || shift == 0 && fraction != "" ||
+	if !known || !strings.ContainsAny(mantissa, "0123456789") || shift == 0 && fraction != "" ||
 		strings.Trim(whole+fraction, "0123456789") != "" {
 		return Limit{}, errs.Invalidf("%.40q is not an amount: want a number such as 100, 64M, 64MiB or 1.5g, or max", text)
 	}
@@ -92,11 +125,20 @@ func ParseLimit(text string) (Limit, error) {
 	return Limit{}, errs.Invalidf("%.40q is too large, or has too many digits", text)
 }
 
+const (
+	units     = "kmgtpe"
+	maxAmount = 1024 // bytes of text
+)
+
+func meansUnlimited(s string) bool {
+	return s == "-1" || s == "max" || s == "unlimited" || s == "infinity" || s == "inf"
+}
+
 func unitShift(unit string) (shift int, ok bool) {
 	if unit == "" || unit == "b" {
 		return 0, true
 	}
-	i := strings.IndexByte("kmgtp", unit[0])
+	i := strings.IndexByte(units, unit[0])
 	rest := unit[1:]
 	return 10 * (i + 1), i >= 0 && (rest == "" || rest == "b" || rest == "i" || rest == "ib")
 }

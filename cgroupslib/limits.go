@@ -9,8 +9,9 @@ import (
 )
 
 // Limits is what a group may use. A zero field changes nothing. In JSON a [Limit]
-// and the weight are strings, and times are in nanoseconds. Do not store it with
-// encoding/gob, which turns a pointer to 0 or false into nil.
+// and the weight are written as strings, and times in nanoseconds; [ParseLimits] reads
+// what people type. Do not store it with encoding/gob, which turns a pointer to 0 or
+// false into nil.
 type Limits struct {
 	CPUWeight CPUWeight `json:"cpu_weight,omitzero"`
 	// CPUQuota is the CPU time that the group may use in each period: at least
@@ -30,15 +31,22 @@ type Limits struct {
 	// MemoryLow is what the kernel spares when it reclaims, if it can. On v1 it is
 	// the soft limit, where 0 and Unlimited both mean that there is none, and which
 	// some kernels lack.
+	//
+	// On v2 a group is protected only as far as all its ancestors are. Those up to the
+	// claimed parent are raised to the sum of their children's, which takes a look at
+	// every sibling. The rest are the operator's: [Group.Enforceable] reports them.
 	MemoryLow Limit `json:"memory_low,omitzero"`
-	// MemoryMin is what the kernel never reclaims. It needs v2.
+	// MemoryMin is what the kernel never reclaims. It needs v2, and depends on the
+	// ancestors as MemoryLow does.
 	MemoryMin Limit `json:"memory_min,omitzero"`
 	// SwapMax is bytes of swap alone, on v1 too. But v1 can limit swap only
 	// together with memory: it needs a MemoryMax, and is lifted when that is.
-	// Max(0) is never an error on a machine that has no swap.
+	// It bounds the sum, so pressure from above can swap out more. For Max(0) that
+	// is prevented by holding the swappiness at 0, which only a host that is about to
+	// run out of memory overrules. Max(0) is never an error on a machine that has no swap.
 	SwapMax Limit `json:"swap_max,omitzero"`
-	// Swappiness is from 0 to 100. v2 has none: there 0 turns swap off, unless
-	// SwapMax says otherwise, and any other value cannot be enforced.
+	// Swappiness is from 0 to 200; older kernels stop at 100. v2 has none: there 0
+	// turns swap off, unless SwapMax says otherwise, and any other value cannot be enforced.
 	Swappiness *int `json:"swappiness,omitzero"`
 	// OOMGroup makes an OOM kill take every process in the group. True needs v2.
 	OOMGroup *bool `json:"oom_group,omitzero"`
@@ -50,9 +58,14 @@ type Limits struct {
 	// that use the BFQ scheduler, which stops at 1000, or on v2 the I/O cost model.
 	IOWeight int64 `json:"io_weight,omitzero"`
 	// IOMax limits rates per disk. Disks that it leaves out keep their limits.
+	//
+	// v1 does not limit buffered writes, and has no limit for a subtree. There each
+	// descendant gets the rates too, unless its own are lower, and may use them in
+	// full. A cgroup that a task makes for itself later is not limited.
 	IOMax []IOMax `json:"io_max,omitempty"`
 
-	// HugeTLB limits the bytes in huge pages, by page size in bytes.
+	// HugeTLB limits the bytes in huge pages, by page size in bytes. From Linux 5.7
+	// it limits reservations too, so that mmap fails where a task would get SIGBUS.
 	HugeTLB map[int64]Limit `json:"hugetlb,omitempty"`
 
 	// Files sets control files that have no field, such as "cpu.idle" or "misc.max",
@@ -64,9 +77,8 @@ type Limits struct {
 	// v1 the file must be in one of the group's hierarchies. [Group.Limits] does not
 	// read Files back.
 	//
-	// There are at most 256. Refused are a file that a field can set, one that
-	// cannot be read back, all of cpuset, devices and freezer, and cgroup.* other
-	// than cgroup.max.*.
+	// Refused are a file that a field can set, one that cannot be read back, all of
+	// cpuset, devices and freezer, and cgroup.* other than cgroup.max.*.
 	Files map[string]string `json:"files,omitempty"`
 }
 
@@ -81,19 +93,21 @@ type IOMax struct {
 }
 
 const (
-	maxQuota = (1<<44 - 1) * time.Microsecond
-	maxPids  = 4194304
+	maxQuota   = (1<<44 - 1) * time.Microsecond
+	maxPids    = 4194304
+	maxEntries = 256
 )
 
 // Validate reports every value that no kernel would take, with its field and
-// range. The error matches fs.ErrInvalid. Create and Set call it first.
+// range. IOMax, HugeTLB and Files may have 256 entries each. The error matches
+// fs.ErrInvalid. Create and Set call it first.
 func (l Limits) Validate() error {
 	var v validator
 	if l.CPUQuota != 0 && l.CPUQuota != Unlimited {
-		inRange(&v, "CPUQuota", l.CPUQuota, time.Millisecond, maxQuota, ", or Unlimited")
+		inRange(&v, "CPUQuota", l.CPUQuota, time.Millisecond, maxQuota, ", or Unlimited"+unitHint(l.CPUQuota))
 	}
 	if l.CPUPeriod != 0 {
-		inRange(&v, "CPUPeriod", l.CPUPeriod, time.Millisecond, time.Second, "")
+		inRange(&v, "CPUPeriod", l.CPUPeriod, time.Millisecond, time.Second, unitHint(l.CPUPeriod))
 	}
 	if l.CPUBurst != nil {
 		v.burst(*l.CPUBurst, l.CPUQuota)
@@ -104,11 +118,14 @@ func (l Limits) Validate() error {
 	v.limit("MemoryMin", l.MemoryMin, 0, math.MaxInt64)
 	v.limit("SwapMax", l.SwapMax, 0, math.MaxInt64)
 	if l.Swappiness != nil {
-		inRange(&v, "Swappiness", *l.Swappiness, 0, 100, "")
+		inRange(&v, "Swappiness", *l.Swappiness, 0, maxSwappiness, "")
 	}
 	v.limit("PidsMax", l.PidsMax, 0, maxPids)
 	if l.IOWeight != 0 {
 		inRange(&v, "IOWeight", l.IOWeight, minWeight, maxWeight, "")
+	}
+	if len(l.IOMax) > maxEntries || len(l.HugeTLB) > maxEntries || len(l.Files) > maxEntries {
+		return errs.Join(append(v, errs.Invalidf("IOMax, HugeTLB and Files have %d, %d and %d entries: want at most %d each", len(l.IOMax), len(l.HugeTLB), len(l.Files), maxEntries))...)
 	}
 	for i, m := range l.IOMax {
 		field := fmt.Sprintf("IOMax[%d].", i)
@@ -129,6 +146,14 @@ func (l Limits) Validate() error {
 	}
 	v.files(l)
 	return errs.Join(v...)
+}
+
+// unitHint explains a time that looks like Docker's or the kernel's microseconds.
+func unitHint(d time.Duration) string {
+	if 0 < d && d < time.Millisecond {
+		return " (a bare number is in nanoseconds)"
+	}
+	return ""
 }
 
 type validator []error

@@ -35,6 +35,7 @@ type Sampler struct {
 	memory *cgfs.Handle
 	stats  Stats // here, because a local one would be allocated at each call
 	buf    []byte
+	disks  diskStack
 }
 
 type openSource struct {
@@ -99,7 +100,8 @@ func (s *Sampler) open(n cgfs.Node) error {
 }
 
 // Sample takes one sample. It allocates nothing, except on v1 for a group that
-// has children. Once the group is removed, the error is [ErrGone].
+// has children, and when the group starts to use another disk.
+// Once the group is removed, the error is [ErrGone].
 func (s *Sampler) Sample() (Stats, error) {
 	if s == nil {
 		return Stats{}, errSamplerClosed
@@ -126,7 +128,11 @@ func (s *Sampler) read() error {
 		f := s.files[i]
 		var err error
 		if s.buf, err = f.ReadAll(s.buf); err == nil {
-			f.parse(s.buf, &s.stats)
+			if f.controller != cgfs.IO {
+				f.parse(s.buf, &s.stats)
+			} else if err := s.disks.parse(f.source, s.buf, &s.stats); err != nil {
+				return err
+			}
 			continue
 		}
 		if err := f.explain(err); err != nil {

@@ -1,6 +1,7 @@
 package cgroupslib
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,11 @@ import (
 // A SetOption changes how [Group.Set] works.
 type SetOption func(*setConfig)
 
-type setConfig struct{ force bool }
+type setConfig struct {
+	force bool
+	// parent is not nil if Create has just made the group in it.
+	parent *cgfs.Group
+}
 
 // Force makes a memory limit stick even if the group uses more. On v2 the kernel
 // then OOM-kills until the group fits. v1 has no such mode, so there Set kills
@@ -41,8 +46,8 @@ var controllers = []struct {
 // Set changes the group's limits, in the order that the kernel needs, and writes
 // nothing that is already right. Bad values, and limits that the group cannot
 // have ([ErrUnavailable]), are refused before the first write; if a write fails
-// all the same, Set restores what it changed. A memory limit below what is in use
-// gives [ErrBelowUsage] unless forced.
+// all the same, Set restores what it changed. A MemoryMax below what is in use
+// gives [ErrBelowUsage] unless forced, and a HugeTLB always does.
 //
 // A value that asks for nothing, such as Max(Unlimited), needs no controller.
 // Concurrent calls on one group may interleave.
@@ -81,6 +86,9 @@ func set(ctx context.Context, g *cgfs.Group, limits Limits, config setConfig) er
 	if err != nil {
 		return err
 	}
+	if err := c.inherit(); err != nil {
+		return err
+	}
 	if err := writeFiles(c, limits); err != nil {
 		return errs.Join(err, c.rollBack(0))
 	}
@@ -102,7 +110,7 @@ func (c *change) prepare(l Limits) (Limits, error) {
 	for _, file := range l.fileNames() {
 		h, err := c.openFile(file)
 		if err != nil {
-			return l, fmt.Errorf("Files[%q]: %w", file, err)
+			return l, fmt.Errorf("file %s: %w", file, err)
 		}
 		c.files[file] = h
 	}
@@ -143,8 +151,8 @@ func (c *change) open(controller cgfs.Controller) error {
 
 // openNode opens one of the group's cgroups, unless it is open already.
 func (c *change) openNode(n cgfs.Node) (*cgfs.Handle, error) {
-	if i := slices.IndexFunc(c.opened, func(h *cgfs.Handle) bool { return h.Node == n }); i >= 0 {
-		return c.opened[i], nil
+	if h := c.handleOf(n); h != nil {
+		return h, nil
 	}
 	if n.Shared {
 		return nil, cgfs.Unavailablef("%s is shared with other tasks", n.Dir())
@@ -186,7 +194,36 @@ func (c *change) replace(h *cgfs.Handle, file, old, value string) error {
 	if err := h.Write(file, value); err != nil {
 		return err
 	}
-	c.undo = append(c.undo, func() error { return h.Write(file, old) })
+	c.onRollBack(h.Node, func(h *cgfs.Handle) error { return h.Write(file, old) })
+	return nil
+}
+
+// putAttr is put for an extended attribute.
+func (c *change) putAttr(h *cgfs.Handle, name, value string) error {
+	old, err := h.OptionalAttr(name)
+	if err != nil || old == value {
+		return err
+	}
+	c.onRollBack(h.Node, func(h *cgfs.Handle) error { return h.SetOptionalAttr(name, old) })
+	return h.SetOptionalAttr(name, value)
+}
+
+// onRollBack adds a step to the rollback, for which the cgroup is opened again unless
+// it is one of the group's own.
+func (c *change) onRollBack(n cgfs.Node, f func(*cgfs.Handle) error) {
+	c.undo = append(c.undo, func() error {
+		if h := c.handleOf(n); h != nil {
+			return f(h)
+		}
+		return n.Do(f)
+	})
+}
+
+// handleOf returns the cgroup's handle if the change holds it open, or else nil.
+func (c *change) handleOf(n cgfs.Node) *cgfs.Handle {
+	if i := slices.IndexFunc(c.opened, func(h *cgfs.Handle) bool { return h.Node == n }); i >= 0 {
+		return c.opened[i]
+	}
 	return nil
 }
 
@@ -195,7 +232,7 @@ func (c *change) replace(h *cgfs.Handle, file, old, value string) error {
 func (c *change) rollBack(keep int) error {
 	var failures []error
 	for _, undo := range slices.Backward(c.undo[keep:]) {
-		if err := undo(); err != nil && !errors.Is(err, ErrGone) {
+		if err := cgfs.Undo(undo); err != nil && !errors.Is(err, ErrGone) {
 			failures = append(failures, fmt.Errorf("restore: %w", err))
 		}
 	}
@@ -236,6 +273,13 @@ func (r *reader) text(file string) string {
 		r.err = err
 	}
 	return text
+}
+
+// has reports whether the cgroup has a file.
+func (r *reader) has(file string) bool {
+	has, err := r.h.Exists(file)
+	r.err = cmp.Or(r.err, err)
+	return has
 }
 
 // limit returns the zero Limit for a missing file.

@@ -45,12 +45,25 @@ func everyLimit(v2 bool) limits {
 	return l
 }
 
+// everyLimitOn is everyLimit, fitted to a host's kernel and its sizes of huge pages.
+func everyLimitOn(t must.T, host *cgroupslib.Host, g *cgroupslib.Group) limits {
+	t.Helper()
+	l := everyLimit(g.Location().V2 != "")
+	if !feature(t, host, "cpu-burst").Available {
+		l.CPUBurst = nil
+	}
+	for size := range limitsOf(t, g).HugeTLB {
+		l.HugeTLB[size] = cgroupslib.Max(2 * size)
+	}
+	return l
+}
+
 func TestEveryLimitReadsBack(t *testing.T) {
 	testcg.Each(t, func(t *testing.T, k *testcg.Kernel) {
 		if k.Fake == nil {
 			testenv.Guest(t)
 		}
-		ctx, want := testenv.Context(t), everyLimit(k.V2)
+		ctx, want := testenv.Context(t), everyLimitOn(t, k.Host, k.Parent)
 		kept, skipped, err := k.Parent.Enforceable(want)
 		must.NoError(t, err)
 		must.SliceEmpty(t, skipped)
@@ -311,7 +324,7 @@ func TestEnforceableAtTheRoot(t *testing.T) {
 		root, err := k.Host.Open("/")
 		must.NoError(t, err)
 		before := childrenOf(t, root)
-		_, skipped, err := root.Enforceable(everyLimit(k.V2))
+		_, skipped, err := root.Enforceable(everyLimitOn(t, k.Host, k.Parent))
 		must.NoError(t, err)
 		must.SliceEmpty(t, skipped)
 		must.Eq(t, before, childrenOf(t, root))

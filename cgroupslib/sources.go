@@ -1,7 +1,6 @@
 package cgroupslib
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -116,10 +115,10 @@ func add(sum *Metric[uint64], text []byte) {
 	}
 }
 
-// sumBlkio reads lines such as "8:0 Read 4096". With none, no disk is being counted.
+// sumBlkio reads lines such as "8:0 Read 4096". A sum of 0 is absent, since the kernel
+// lists a disk with 0 whether or not it counts there.
 func sumBlkio(data []byte) (read, written Metric[uint64]) {
-	read.Valid = bytes.Contains(data, []byte(" Read "))
-	written.Valid = read.Valid
+	read.Valid, written.Valid = true, true
 	for _, rest := range cgfs.Pairs(data) {
 		switch op, text := cgfs.Cut(rest, ' '); string(op) {
 		case "Read":
@@ -128,6 +127,7 @@ func sumBlkio(data []byte) (read, written Metric[uint64]) {
 			add(&written, text)
 		}
 	}
+	read.Valid, written.Valid = read.Value > 0, written.Value > 0
 	return read, written
 }
 

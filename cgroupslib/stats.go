@@ -1,9 +1,12 @@
 package cgroupslib
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Metric is a measurement that a host may lack. In JSON it is a number or null.
@@ -64,8 +67,10 @@ func (m *Metric[T]) UnmarshalJSON(data []byte) error {
 		n, err = strconv.ParseUint(text, 10, 64)
 		m.Value = T(n)
 	}
-	m.Valid = err == nil
-	return err
+	if m.Valid = err == nil; err != nil {
+		return errs.Invalidf("%.40s is not a measurement: %w", text, errors.Unwrap(err))
+	}
+	return nil
 }
 
 // Stats is one sample of what a group and its descendants use.
@@ -85,7 +90,8 @@ type CPUStats struct {
 	User   Metric[time.Duration] `json:"user"`
 	System Metric[time.Duration] `json:"system"`
 	// Throttled is how long the group's own quota held it back, in
-	// ThrottledPeriods out of Periods.
+	// ThrottledPeriods out of Periods. It adds up all the CPUs on which the group
+	// waited, so it can be more than the time that has passed.
 	Throttled        Metric[time.Duration] `json:"throttled"`
 	Periods          Metric[uint64]        `json:"periods"`
 	ThrottledPeriods Metric[uint64]        `json:"throttled_periods"`
@@ -114,13 +120,19 @@ type PidsStats struct {
 	// Peak needs Linux 6.1.
 	Current Metric[uint64] `json:"current"`
 	Peak    Metric[uint64] `json:"peak"`
-	// Denied counts the forks that the limit refused.
+	// Denied counts refused forks. On v1, and on v2 before Linux 6.11 or with the mount
+	// option pids_localevents, those are forks of the group's own processes, whichever
+	// group's limit refused them. Otherwise they are those that the limit of the group or
+	// of a descendant refused.
 	Denied Metric[uint64] `json:"denied"`
 }
 
-// IOStats is block I/O on all disks since the group was made. On v1 recent kernels
-// count only disks on which some cgroup has had a rate limit, and it is absent if
-// there is none.
+// IOStats is block I/O on all disks since the group was made. A request through
+// device-mapper or RAID counts once, or as often as it reached the disks if that is more.
+//
+// On v1, many kernels count only where there is an IOMax: Linux 6.1 only on the disks and
+// in the directions that the group limits, and later ones only on disks that some cgroup has
+// limited. So on v1 a count can be too low, and one of 0 is absent.
 type IOStats struct {
 	ReadBytes  Metric[uint64] `json:"read_bytes"`
 	WriteBytes Metric[uint64] `json:"write_bytes"`

@@ -43,13 +43,14 @@ func TestParseLimit(t *testing.T) {
 		"0": 0, "010": 10, "100": 100, "100b": 100, "64M": 64 * mib, "64MiB": 64 * mib, "64Mi": 64 * mib, " 64 mb\r\n": 64 * mib,
 		"1.5g": 1536 * mib, ".5k": 512, "0.1k": 102, "2.0": 2, "1T": 1 << 40, "8191p": 8191 << 50,
 		"9223372036854775807": math.MaxInt64, "-1": -1, "max": -1, "MAX": -1, "unlimited": -1,
+		"Infinity": -1, "inf": -1, "129e6": 129e6, "6.7108864E+7": 64 * mib, "1Ei": 1 << 60, "64K": 64 << 10, "2 GB": 2 << 30,
 	} {
 		got, err := cgroupslib.ParseLimit(text)
 		must.NoError(t, err)
 		must.Eq(t, cgroupslib.Max(want), got, must.Sprint(text))
 	}
 	for _, text := range []string{
-		"-2", "-1m", "+1", "m", ".", "1.5", "1,5g", "1.2.3k", "1e3", "0x10", "1_000", "1 000", "64x", "64mm", "64ib", "NaN", "8192p",
+		"-2", "-1m", "+1", "m", ".", "1.5", "1,5g", "1.2.3k", "1e-3", "1e99", "e3", "1.25e1", "50%", "8e", "0x10", "1_000", "1 000", "64x", "64mm", "64ib", "NaN", "8192p",
 		"9223372036854775808", strings.Repeat("9", 100), "0." + strings.Repeat("0", 30) + "1k",
 	} {
 		must.ErrorIs(t, failure(cgroupslib.ParseLimit(text)), fs.ErrInvalid, must.Sprint(text))
@@ -57,7 +58,7 @@ func TestParseLimit(t *testing.T) {
 }
 
 func FuzzParseLimit(f *testing.F) {
-	for _, seed := range []string{"64MiB", "1.5g", "max", "", "8191.999p"} {
+	for _, seed := range []string{"64MiB", "1.5g", "max", "", "8191.999p", "1.29e8"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -69,10 +70,10 @@ func FuzzParseLimit(f *testing.F) {
 		}
 		// The same sum, done slowly.
 		text = strings.ToLower(strings.TrimSpace(text))
-		number := strings.TrimRight(text, "kmgtpib")
+		number := strings.TrimRight(text, "kmgtpeib")
 		exact, ok := new(big.Rat).SetString("0" + strings.TrimSpace(number))
 		must.True(t, ok)
-		unit := 1 + strings.IndexAny("kmgtp", text[len(number):])
+		unit := 1 + strings.IndexAny("kmgtpe", text[len(number):])
 		want := new(big.Int).Lsh(exact.Num(), uint(10*unit))
 		must.Eq(t, want.Div(want, exact.Denom()).String(), l.String())
 	})
@@ -89,7 +90,7 @@ func TestLimitsSurviveJSON(t *testing.T) {
 	var got limits
 	must.NoError(t, json.Unmarshal(data, &got))
 	must.Eq(t, want, got)
-	for _, bad := range []string{"500", "shares=1,weight=1", "shares=2,weight=0", "shares=2,weight=10001", "weight=2,shares=2"} {
+	for _, bad := range []string{"500", "shares=1,weight=1", "shares=2,weight=0", "shares=2,weight=10001", "weight=2,weight=3", "idle", "500m", "shares", "shares=-2"} {
 		must.ErrorIs(t, new(cgroupslib.CPUWeight).UnmarshalText([]byte(bad)), fs.ErrInvalid)
 	}
 }
@@ -104,7 +105,7 @@ var badLimits = map[string]limits{
 	"MemoryLow is -2":                            {MemoryLow: cgroupslib.Max(-2)},
 	"MemoryMin is -2":                            {MemoryMin: cgroupslib.Max(-2)},
 	"SwapMax is -2":                              {SwapMax: cgroupslib.Max(-2)},
-	"Swappiness is 101: want 0 to 100":           {Swappiness: new(101)},
+	"Swappiness is 201: want 0 to 200":           {Swappiness: new(201)},
 	"PidsMax is 4194305: want 0 to 4194304":      {PidsMax: cgroupslib.Max(4194305)},
 	"IOWeight is 10001: want 1 to 10000":         {IOWeight: 10001},
 	`IOMax[0].Device: "sda"`:                     {IOMax: []cgroupslib.IOMax{{Device: "sda"}}},

@@ -1,9 +1,12 @@
 package cgroupslib
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"sort"
+	"strconv"
+	"strings"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
@@ -72,22 +75,40 @@ func (w CPUWeight) String() string {
 // MarshalText returns what String does.
 func (w CPUWeight) MarshalText() ([]byte, error) { return []byte(w.String()), nil }
 
-// UnmarshalText reads what MarshalText wrote.
+// UnmarshalText reads what MarshalText wrote, or one scale alone: "shares=1024" or
+// "weight=100", and "CPUShares=1024" or "cpu.weight=100" too. A bare number is refused,
+// since it could be on either, and so is one that is out of range.
 func (w *CPUWeight) UnmarshalText(text []byte) error {
 	if w == nil {
 		return errNilReceiver
 	}
-	first, second := cgfs.Cut(text, ',')
-	_, first = cgfs.Cut(first, '=')
-	_, second = cgfs.Cut(second, '=')
-	shares, _ := cgfs.ParseUint(first)
-	weight, _ := cgfs.ParseUint(second)
-	parsed := CPUWeight{Shares(int64(shares)).shares, Weight(int64(weight)).weight}
-	if parsed.String() != string(text) || (parsed.shares == 0) != (parsed.weight == 0) {
-		return errs.Invalidf("%.40q is not a CPU weight: want shares=%d..%d,weight=%d..%d", text, minShares, maxShares, minWeight, maxWeight)
+	s := strings.ToLower(strings.TrimSpace(cgfs.Short(string(text))))
+	if n, err := strconv.ParseUint(s, 10, 32); err == nil {
+		return errs.Invalidf("the CPU weight %d could be v1 shares or a v2 weight: write shares=%[1]d or weight=%[1]d", n)
 	}
-	*w = parsed
+	var shares, weight int64
+	for setting := range strings.FieldsFuncSeq(s, func(r rune) bool { return r == ',' }) {
+		key, value, _ := strings.Cut(setting, "=")
+		n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		switch key = strings.TrimLeft(strings.TrimPrefix(strings.TrimSpace(key), "cpu"), "._-"); {
+		case err == nil && key == "shares" && shares == 0 && minShares <= n && n <= maxShares:
+			shares = n
+		case err == nil && key == "weight" && weight == 0 && minWeight <= n && n <= maxWeight:
+			weight = n
+		default:
+			return errs.Invalidf("%.40q is not a CPU weight: want shares=%d..%d, weight=%d..%d or both", text, minShares, maxShares, minWeight, maxWeight)
+		}
+	}
+	*w = CPUWeight{cmp.Or(shares, Weight(weight).shares), cmp.Or(weight, Shares(shares).weight)}
 	return nil
+}
+
+// UnmarshalJSON is UnmarshalText, so that a number too gets an error that says what to write.
+func (w *CPUWeight) UnmarshalJSON(data []byte) error {
+	if w != nil && string(data) == "null" {
+		return nil
+	}
+	return w.UnmarshalText([]byte(unquote(data)))
 }
 
 // MarshalBinary is MarshalText, for binary codecs.

@@ -30,7 +30,7 @@ type Task struct {
 func Open(host *cgroupslib.Host, task Task) (*cgroupslib.Group, error) {
 	loc, err := locate((*cgfs.Host)(host), task)
 	if err != nil {
-		return nil, fmt.Errorf("open the cgroup of task %q in allocation %q: %w", task.Name, task.AllocID, err)
+		return nil, fmt.Errorf("open the cgroup of task %.200q in allocation %.200q: %w", task.Name, task.AllocID, err)
 	}
 	return host.OpenAt(loc)
 }

@@ -86,6 +86,9 @@ func (h *Handle) FreeIDs(file, child string) (IDs, error) {
 		free = free.Without(held)
 		return err
 	})
+	if Denied(err) { // another user's cpuset; if it is in the way, the kernel refuses the list
+		err = nil
+	}
 	if err == nil && len(free) == 0 {
 		err = Unavailablef("%s/%s has nothing that is not held by a child with %s", h.Dir(), file, flag)
 	}

@@ -107,6 +107,9 @@ func (k *Kernel) newCgroup(parent *cgroup, name string) *cgroup {
 	if parent != nil {
 		c.root, c.serves, c.info.ID.Dev = parent.root, parent.serves, parent.info.ID.Dev
 		parent.children[name] = c
+		if swappiness, ok := parent.values["memory.swappiness"]; ok {
+			c.values["memory.swappiness"] = swappiness
+		}
 	}
 	return c
 }

@@ -48,7 +48,8 @@ func addMemory() {
 	filesV1[limitV1] = &control{m, everywhere, unlimited(page), nil, bytesIn(page, checkLimitV1)}
 	filesV1[bothV1] = &control{m, everywhere, unlimited(page), nil, bytesIn(page, checkLimitV1)}
 	filesV1["memory.soft_limit_in_bytes"] = &control{m, everywhere, unlimited(page), nil, bytesIn(page, nil)}
-	filesV1["memory.swappiness"] = &control{m, everywhere, "60", nil, number(0, 100, syscall.EINVAL)}
+	filesV1["memory.swappiness"] = &control{m, everywhere, "60", nil, number(0, 200, syscall.EINVAL)}
+	filesV1["memory.memsw.usage_in_bytes"] = &control{controller: m, read: func(c *cgroup) string { return fmt.Sprint(c.memory() + c.total().Swap) }}
 	filesV1[usageV1] = &control{controller: m, read: current}
 	filesV1["memory.max_usage_in_bytes"] = &control{controller: m, read: peak}
 	filesV1["memory.stat"] = &control{controller: m, read: func(c *cgroup) string {
@@ -92,6 +93,7 @@ func addMemory() {
 	const hugePage = 2 << 20
 	filesV1["hugetlb.2MB.limit_in_bytes"] = &control{cgfs.HugeTLB, everywhere, unlimited(hugePage), nil, bytesIn(hugePage, nil)}
 	filesV2["hugetlb.2MB.max"] = &control{cgfs.HugeTLB, belowRoot, "max", nil, bytesIn(hugePage, nil)}
+	filesV1["hugetlb.2MB.rsvd.limit_in_bytes"], filesV2["hugetlb.2MB.rsvd.max"] = filesV1["hugetlb.2MB.limit_in_bytes"], filesV2["hugetlb.2MB.max"]
 }
 
 // bytesIn stores an amount in whole pages, if check allows it.
