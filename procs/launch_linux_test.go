@@ -217,6 +217,10 @@ var settings = map[string]func(*testing.T, route, *procs.Spec) (script, want str
 		s.Sandbox.Paths.Write, s.Sandbox.Paths.Read = []string{open}, []string{"/proc/self"}
 		return fmt.Sprintf("for d in %s %s; do (: >$d/f) 2>&- && echo yes || echo no; done; %s", open, shut, status("NoNewPrivs")), "yes no 1"
 	},
+	"Seccomp": func(_ *testing.T, _ route, s *procs.Spec) (string, string) {
+		s.Sandbox = &sandbox.Policy{Seccomp: filterFor(unix.SECCOMP_RET_ALLOW, unix.SECCOMP_RET_ERRNO|uint32(unix.EPERM), unix.SYS_CHDIR)}
+		return "cd / 2>&- || echo denied; " + status("NoNewPrivs", "Seccomp"), "denied 1 2"
+	},
 
 	// These are inherited from the calling thread.
 	"thread's network namespace": func(t *testing.T, r route, s *procs.Spec) (string, string) {

@@ -14,7 +14,7 @@
 //
 // # What it does not promise
 //
-// This is not a container. It filters no system calls and leaves the network,
+// This is not a container. Without a [Filter] it leaves system calls, the network,
 // signals and connections to Unix sockets alone. Paths hides no names: a task
 // can stat any file, and change the mode, owner, times and extended attributes
 // of those that ordinary permissions let it. Descriptors that the task is given

@@ -33,6 +33,9 @@ type Policy struct {
 
 	// Paths, if not nil, is the only files that the task may use.
 	Paths *Paths `json:"paths,omitempty"`
+
+	// Seccomp, if not nil, filters the task's system calls. It implies NoNewPrivs.
+	Seccomp *Filter `json:"seccomp,omitempty"`
 }
 
 // Capabilities is a task's capability set. The zero value drops them all.
@@ -89,7 +92,7 @@ func (p *Policy) Validate() error {
 	if err := p.Paths.validate(); err != nil {
 		return fmt.Errorf("sandbox: %w: %w", err, fs.ErrInvalid)
 	}
-	return nil
+	return p.Seccomp.validateWith(p.Capabilities)
 }
 
 func (c *Capabilities) validate() error {

@@ -145,9 +145,12 @@ func (p *Program) execute(s *script) error {
 		return err
 	}
 	path := string(p.Path)
-	s.call(path, unix.SYS_EXECVE, path, at(&argv[0]), at(&env[0])).tolerate(unix.ENOENT).explain(func(errno unix.Errno) error {
+	execve := s.call(path, unix.SYS_EXECVE, path, at(&argv[0]), at(&env[0])).tolerate(unix.ENOENT).explain(func(errno unix.Errno) error {
 		return p.explainExec(path, errno)
 	})
+	if p.endUnderFilter(s, execve) {
+		return nil
+	}
 
 	// What is missing may be the interpreter. The child looks, since only it sees the
 	// files as the task would.

@@ -29,6 +29,7 @@ var plan = []step{
 	dirStep,
 	dieWithCallerStep,
 	limitsStep,
+	seccompStep,
 	execStep,
 }
 

@@ -56,6 +56,10 @@ func (p *Program) needsHelper() bool {
 	case !vfork.Supported:
 		return true
 
+	// A filter kills with a core dump, which before Linux 5.16 ends all who share the memory.
+	case p.policy().Seccomp != nil:
+		return true
+
 	// The OOM killer kills all who share the memory of a victim, and under
 	// memory.oom.group others can make the child one. A running task could also trace
 	// it, and a v1 cpuset may move the memory to other nodes.
