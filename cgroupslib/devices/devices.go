@@ -57,7 +57,7 @@ func allow(ctx context.Context, g *cgfs.Group, rules []Rule) error {
 	if err := guard(g.Host(), h); err != nil {
 		return err
 	}
-	hold, err := g.Hold(ctx, patience)
+	hold, err := g.Hold(ctx, maxWait)
 	if err != nil {
 		return err
 	}
@@ -71,8 +71,8 @@ func allow(ctx context.Context, g *cgfs.Group, rules []Rule) error {
 	return allowV1(ctx, g, h, want)
 }
 
-// patience bounds the waits that a task could make endless, to keep a device.
-const patience = time.Second
+// maxWait bounds the waits that a task could make endless, to keep a device.
+const maxWait = time.Second
 
 // unprivileged explains err if it is a refusal.
 func unprivileged(err error) error {

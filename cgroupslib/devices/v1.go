@@ -86,7 +86,7 @@ func paused(ctx context.Context, g *cgfs.Group, f func() error) error {
 	} else if frozen {
 		return f()
 	}
-	brief, cancel := context.WithTimeout(ctx, patience)
+	brief, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	if err := g.Freeze(brief); err != nil {
 		if err := errs.Join(cgfs.OnlyShortage(err), ctx.Err()); err != nil {

@@ -13,6 +13,10 @@
 // checks it and returns a [Handle] through which all files are then reached, so
 // nothing ever acts on a cgroup that was removed and made again.
 //
+// The calls of a Group that list, signal, freeze, kill or remove work in short steps, of
+// which only a few run at once in a process. None holds a descriptor while it waits, and
+// none needs more than [StepDescriptors]. [AwaitDescriptors] makes any call wait for them.
+//
 // On v1 a child made by Create gets a directory of its own in every hierarchy
 // where its parent has one (a cpuset starts as a copy of the parent's), and
 // inherits the parent's shared nodes. To place a group in another cpuset, create
