@@ -9,6 +9,7 @@ import (
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 const (
@@ -118,7 +119,7 @@ func canWrite(h *cgfs.Handle, file string) error {
 
 // isShortage reports whether err says only that the host is short of something now.
 func isShortage(err error) bool {
-	return cgfs.OutOfDescriptors(err) || errors.Is(err, syscall.ENOMEM)
+	return sys.OutOfDescriptors(err) || errors.Is(err, syscall.ENOMEM)
 }
 
 func ignore(err, kind error) error {

@@ -220,7 +220,7 @@ func (p *Partition) Release(ctx context.Context, name string) error {
 			return err
 		}
 		var g *cgfs.Group
-		err := cgfs.AwaitDescriptors(ctx, func() (err error) {
+		err := sys.AwaitDescriptors(ctx, func() (err error) {
 			g, err = p.find(dir)
 			return err
 		})
@@ -254,7 +254,7 @@ func (p *Partition) killAndDrop(ctx context.Context, dir string, g *cgfs.Group) 
 		last = p.drop(ctx, dir, g)
 		// A process that is still exiting, or that has joined since, makes it busy.
 		busy := errors.Is(last, syscall.EBUSY) && g != nil && g.Exists() == nil
-		return !busy && !cgfs.OutOfDescriptors(last), nil
+		return !busy && !sys.OutOfDescriptors(last), nil
 	})
 	return errs.Join(last, err)
 }

@@ -76,7 +76,7 @@ func deliver[E any](ctx context.Context, w *watch, scan func() (time.Duration, e
 		for due := true; ; {
 			if due {
 				var after time.Duration
-				if after, err = scan(); cgfs.OutOfDescriptors(err) {
+				if after, err = scan(); sys.OutOfDescriptors(err) {
 					after = retryScan // the counters keep what has happened
 				} else if err != nil {
 					break

@@ -2,11 +2,8 @@ package cgfs
 
 import (
 	"context"
-	"errors"
-	"syscall"
 	"time"
 
-	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/sys"
 )
 
@@ -29,32 +26,13 @@ func step(f func() error) error {
 	return f()
 }
 
-// OutOfDescriptors reports whether err is the process's or the machine's lack of descriptors.
-func OutOfDescriptors(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
-}
-
 // OnlyShortage drops any error but a lack of descriptors. It is for a read that may go
 // unanswered, as long as a second try would not have done better.
 func OnlyShortage(err error) error {
-	if OutOfDescriptors(err) {
+	if sys.OutOfDescriptors(err) {
 		return err
 	}
 	return nil
-}
-
-// AwaitDescriptors calls f, and again for as long as it runs out of descriptors. If ctx
-// ends first, the error has both causes.
-func AwaitDescriptors(ctx context.Context, f func() error) error {
-	var last error
-	err := sys.Poll(ctx, func() (bool, error) {
-		last = f()
-		return !OutOfDescriptors(last), nil
-	})
-	if err == nil {
-		return last
-	}
-	return errs.Join(last, err)
 }
 
 // undoTimeout is how long a rollback waits for descriptors. It needs no more than the
@@ -63,15 +41,15 @@ const undoTimeout = 5 * time.Second
 
 // Undo is AwaitDescriptors for a rollback, which goes on after the caller's context has ended.
 func Undo(f func() error) error {
-	if err := f(); !OutOfDescriptors(err) {
+	if err := f(); !sys.OutOfDescriptors(err) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), undoTimeout)
 	defer cancel()
-	return AwaitDescriptors(ctx, f)
+	return sys.AwaitDescriptors(ctx, f)
 }
 
 // awaitStep runs a step that may be repeated, waiting for descriptors until ctx ends.
 func awaitStep(ctx context.Context, f func() error) error {
-	return AwaitDescriptors(ctx, func() error { return step(f) })
+	return sys.AwaitDescriptors(ctx, func() error { return step(f) })
 }

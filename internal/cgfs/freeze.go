@@ -132,7 +132,7 @@ func (g *Group) stepOnFreezer(f func(*Handle) error) error {
 // pollFreezer is sys.Poll for a condition on the freezer's cgroup. It waits for descriptors too.
 func (g *Group) pollFreezer(ctx context.Context, cond func(*Handle) (bool, error)) error {
 	return sys.Poll(ctx, func() (done bool, err error) {
-		err = AwaitDescriptors(ctx, func() error {
+		err = sys.AwaitDescriptors(ctx, func() error {
 			return g.stepOnFreezer(func(h *Handle) (err error) {
 				done, err = cond(h)
 				return err
@@ -204,7 +204,7 @@ func (g *Group) Freeze(ctx context.Context) error {
 // Thaw undoes Freeze. Descendants that were frozen by themselves stay so. It waits for
 // descriptors until ctx ends.
 func (g *Group) Thaw(ctx context.Context) error {
-	if err := AwaitDescriptors(ctx, func() error { return g.stepOnFreezer((*Handle).thaw) }); err != nil {
+	if err := sys.AwaitDescriptors(ctx, func() error { return g.stepOnFreezer((*Handle).thaw) }); err != nil {
 		return err
 	}
 	return g.pollFreezer(ctx, func(h *Handle) (bool, error) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // Group is one cgroup across all the hierarchies that it is in. It is immutable.
@@ -139,7 +140,7 @@ func (g *Group) eachCounted(f func(*Handle) error) error {
 		switch err := g.do(n, f); {
 		case err == nil:
 			gone = nil
-		case errors.Is(err, errStop), OutOfDescriptors(err):
+		case errors.Is(err, errStop), sys.OutOfDescriptors(err):
 			return err
 		case !errors.Is(err, ErrGone):
 			failure = cmp.Or(failure, err)

@@ -130,7 +130,7 @@ func (g *Group) killQuickly(pids []int) (thawed bool, err error) {
 	if all, err := g.killByKernel(); all || err != nil {
 		return false, err
 	}
-	if err = g.signal(pids, syscall.SIGKILL); OutOfDescriptors(err) {
+	if err = g.signal(pids, syscall.SIGKILL); sys.OutOfDescriptors(err) {
 		return false, err
 	}
 	// On v1 a frozen process does not die until it is thawed.

@@ -87,7 +87,7 @@ func (g *Group) openForHold(ctx context.Context) (h *Handle, err error) {
 	_ = sys.Poll(ctx, func() (done bool, _ error) {
 		_ = step(func() error {
 			if h, err = g.openPrimary(); err != nil {
-				done = !OutOfDescriptors(err) || openHolds.Load() == 0
+				done = !sys.OutOfDescriptors(err) || openHolds.Load() == 0
 			} else if done = openHolds.Add(1) == 1 || ctx.Err() != nil || descriptorsFree(h); !done {
 				h.Close()
 				openHolds.Add(-1)
@@ -97,7 +97,7 @@ func (g *Group) openForHold(ctx context.Context) (h *Handle, err error) {
 		})
 		return done, nil
 	})
-	if OutOfDescriptors(err) {
+	if sys.OutOfDescriptors(err) {
 		err = errs.Join(err, ctx.Err())
 	}
 	return h, err

@@ -63,7 +63,7 @@ func (m *members) add(top *Handle) error {
 	})
 	slices.Sort(m.pids)
 	m.pids = slices.Compact(m.pids)
-	if errors.Is(err, ErrGone) || OutOfDescriptors(err) {
+	if errors.Is(err, ErrGone) || sys.OutOfDescriptors(err) {
 		return err
 	}
 	m.unread = cmp.Or(m.unread, err)

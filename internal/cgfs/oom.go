@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io/fs"
 	"sync"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // OOMKills returns the number of OOM kills in the whole subtree. The error
@@ -102,7 +104,7 @@ func (n Node) announceRemoval() error {
 		kills, err = h.OOMKills()
 		return err
 	})
-	if OutOfDescriptors(err) || kills == 0 {
+	if sys.OutOfDescriptors(err) || kills == 0 {
 		return OnlyShortage(err)
 	}
 	var looks []func() error
@@ -115,7 +117,7 @@ func (n Node) announceRemoval() error {
 	}
 	lastLooks.Unlock()
 	for _, look := range looks {
-		if err := look(); OutOfDescriptors(err) {
+		if err := look(); sys.OutOfDescriptors(err) {
 			return err
 		}
 	}

@@ -28,7 +28,7 @@ func (g *Group) Remove(ctx context.Context) error {
 		}
 		// A process that is still exiting, or that joined since, makes it busy.
 		last = g.rmdir(nil)
-		return !errors.Is(last, syscall.EBUSY) && !OutOfDescriptors(last), nil
+		return !errors.Is(last, syscall.EBUSY) && !sys.OutOfDescriptors(last), nil
 	})
 	return errs.Join(last, err)
 }
@@ -61,7 +61,7 @@ func (g *Group) checkEmpty() error {
 // descriptor free, if nobody has made a child meanwhile.
 func (g *Group) Discard() error {
 	err := g.RemoveIfEmpty()
-	if !OutOfDescriptors(err) {
+	if !sys.OutOfDescriptors(err) {
 		return err
 	}
 	return g.eachPrimaryLast(func(n Node) error {
@@ -91,7 +91,7 @@ func (g *Group) eachPrimaryLast(remove func(Node) error) error {
 			break
 		}
 		if err := ignoreGone(remove(n)); err != nil {
-			if failures = append(failures, err); OutOfDescriptors(err) {
+			if failures = append(failures, err); sys.OutOfDescriptors(err) {
 				break
 			}
 		}

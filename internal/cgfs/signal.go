@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // Signal sends sig once to every process in the subtree. It refuses what Guard
@@ -46,7 +47,7 @@ func (g *Group) signal(pids []int, sig syscall.Signal) error {
 		batch := pids[:min(size, len(pids))]
 		if err := s.batch(batch); err == nil {
 			pids = pids[len(batch):]
-		} else if size = len(batch) / 2; size == 0 || !OutOfDescriptors(err) {
+		} else if size = len(batch) / 2; size == 0 || !sys.OutOfDescriptors(err) {
 			return ignoreGone(err)
 		}
 	}
@@ -66,7 +67,7 @@ func (s *signaller) pin(pid int) (Process, error) {
 	if err == nil || errors.Is(err, syscall.ESRCH) {
 		return p, nil
 	}
-	if err = fmt.Errorf("open process %d: %w", pid, err); OutOfDescriptors(err) {
+	if err = fmt.Errorf("open process %d: %w", pid, err); sys.OutOfDescriptors(err) {
 		return nil, err
 	}
 	s.refused = cmp.Or(s.refused, err)

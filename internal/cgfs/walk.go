@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // errStop ends a walk early.
@@ -35,7 +37,7 @@ func (w *walker) note(h *Handle, err error) error {
 	switch {
 	case err == nil, h != w.top && errors.Is(err, ErrGone):
 		return nil
-	case errors.Is(err, errStop), errors.Is(err, ErrGone), OutOfDescriptors(err):
+	case errors.Is(err, errStop), errors.Is(err, ErrGone), sys.OutOfDescriptors(err):
 		return err
 	}
 	w.failure = cmp.Or(w.failure, err)
