@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,25 +17,25 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/procs/internal/launch"
+	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // reopen returns a Task for whatever is left of a record, if only nothing.
-func reopen(record *taskstate.Task) (t *Task, err error) {
+func reopen(ctx context.Context, record *taskstate.Task) (t *Task, err error) {
 	var cgroup *cgfs.Group
 	if record.Cgroup != nil {
 		if cgroup, err = cgfs.Resolve(record.Cgroup.Ref); ignoreGone(err) != nil {
 			return nil, err
 		}
 	}
-	main, err := openOther(record.Process)
+	main, err := openMain(ctx, record)
 	if err != nil {
 		return nil, err
 	}
 	var supervisor *proc.FD
 	if record.Supervisor != nil {
-		if supervisor, err = openOther(record.Supervisor.Process); err != nil {
+		if supervisor, err = openSupervisor(record.Supervisor.Process); err != nil {
 			if main != nil {
 				main.Close()
 			}
@@ -47,6 +45,43 @@ func reopen(record *taskstate.Task) (t *Task, err error) {
 	t = newTask(record, cgroup, main, supervisor)
 	go t.watch()
 	return t, nil
+}
+
+// openMain opens a task's main process, or returns nil if that is gone.
+func openMain(ctx context.Context, record *taskstate.Task) (*proc.FD, error) {
+	main, err := openOther(record.Process)
+	if !errors.Is(err, proc.ErrHidden) || record.Supervisor == nil {
+		return main, err
+	}
+	// Before Linux 6.9 a hidden process has no identity. But a supervisor reaps the main
+	// process only once it has recorded the exit, so until then its child of that PID is it.
+	main, childErr := proc.OpenHiddenChild(record.Supervisor.Process, record.Process)
+	_, exitErr := awaitExitRecord(ctx, record)
+	if childErr == nil {
+		if errors.Is(exitErr, fs.ErrNotExist) {
+			return main, nil
+		}
+		main.Close()
+	}
+	if !errors.Is(exitErr, fs.ErrNotExist) {
+		return nil, exitErr
+	}
+	return nil, errs.Join(err, ignoreGone(childErr))
+}
+
+// openSupervisor takes another user's hidden process for a stranger, since a supervisor
+// never changes its user.
+func openSupervisor(id proc.ID) (*proc.FD, error) {
+	fd, err := openOther(id)
+	if errors.Is(err, proc.ErrHidden) && unix.Kill(id.PID, 0) != nil {
+		return nil, nil
+	}
+	return fd, err
+}
+
+// awaitExitRecord is readExit, but gives up on a hung disk when ctx ends.
+func awaitExitRecord(ctx context.Context, record *taskstate.Task) (taskstate.Exit, error) {
+	return getFromDisk(ctx, string(record.Supervisor.StateDir), func() (taskstate.Exit, error) { return readExit(record) }, nil)
 }
 
 // openOther is openIfThere for a process that the caller did not start.
@@ -64,6 +99,8 @@ func checkKillable(id proc.ID) error {
 	}
 	s, err := id.Stat()
 	switch {
+	case errors.Is(err, proc.ErrHidden):
+		return nil // it is not the caller, and opening it checks its identity
 	case err != nil:
 		return err
 	case s.PID == os.Getpid():
@@ -80,11 +117,11 @@ func attach(ctx context.Context, record *taskstate.Task, o attachOptions) (*Task
 	}
 	if record.Supervisor != nil {
 		// Refuse now what Wait could not trust or read later.
-		if _, err := readExit(record); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if _, err := awaitExitRecord(ctx, record); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}
-	t, err := reopen(record)
+	t, err := reopen(ctx, record)
 	if err != nil {
 		return nil, err
 	}
@@ -106,142 +143,6 @@ func attach(ctx context.Context, record *taskstate.Task, o attachOptions) (*Task
 	return t, nil
 }
 
-// readRecord makes the record point to where it was found, which may have moved.
-func readRecord(dir *taskstate.Dir, path string) (*taskstate.Task, error) {
-	record, err := dir.Task()
-	if err != nil {
-		return nil, err
-	}
-	path, err = launch.Absolute(path)
-	record.Supervisor.StateDir = taskstate.Text(path)
-	return record, err
-}
-
-// lockStateDir waits for a start that is under way.
-func lockStateDir(ctx context.Context, path string) (*taskstate.Dir, error) {
-	if path == "" {
-		return nil, invalid("no state directory")
-	}
-	if err := errs.NeedContext(ctx); err != nil {
-		return nil, err
-	}
-	return taskstate.Lock(ctx, path, false)
-}
-
-func loadRecord(ctx context.Context, path string) (*taskstate.Task, error) {
-	dir, err := lockStateDir(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	return readRecord(dir, path)
-}
-
-func recoverTask(ctx context.Context, path string, o attachOptions) (*Task, error) {
-	record, err := loadRecord(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	return attach(ctx, record, o)
-}
-
-func list(ctx context.Context, parent string) ([]State, error) {
-	if parent == "" {
-		return nil, invalid("no directory")
-	}
-	if err := errs.NeedContext(ctx); err != nil {
-		return nil, err
-	}
-	entries, err := os.ReadDir(parent)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	var states []State
-	for _, entry := range entries {
-		if !entry.IsDir() {
-			continue
-		}
-		state := State{Dir: filepath.Join(parent, entry.Name())}
-		if state.Err = state.read(ctx); ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		states = append(states, state)
-	}
-	return states, nil
-}
-
-func (s *State) read(ctx context.Context) error {
-	record, err := loadRecord(ctx, s.Dir)
-	if err != nil {
-		return err
-	}
-	s.Handle = Handle{record: record}
-	main, err := openIfThere(record.Process)
-	if err != nil {
-		return err
-	}
-	if main != nil {
-		defer main.Close()
-		if s.Running = main.Running(); s.Running {
-			return nil
-		}
-	}
-	// The supervisor may be writing the record just now.
-	t, err := attach(ctx, record, attachOptions{})
-	if err != nil {
-		return ignoreGone(err)
-	}
-	defer t.close()
-	if exit, _ := t.Exit(); exit.Code != taskstate.Unknown {
-		s.Exit = &exit
-	}
-	return nil
-}
-
-func destroy(ctx context.Context, path string) error {
-	dir, err := lockStateDir(ctx, path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer dir.Close()
-	record, err := readRecord(dir, path)
-	if err == nil {
-		err = killRecorded(ctx, record)
-	} else if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	if err != nil {
-		return err
-	}
-	return dir.Remove()
-}
-
-func killRecorded(ctx context.Context, record *taskstate.Task) error {
-	t, err := reopen(record)
-	if err != nil {
-		return err
-	}
-	defer t.close()
-	_, err = t.stop(ctx, syscall.SIGKILL, 0, stopOptions{})
-	return err
-}
-
-// hasProcesses reports whether a task, or its supervisor, has yet to end.
-func hasProcesses(ctx context.Context, record *taskstate.Task) (bool, error) {
-	t, err := reopen(record)
-	if err != nil {
-		return false, err
-	}
-	defer t.close()
-	if left, err := t.members(); err != nil || len(left) > 0 {
-		return true, err
-	}
-	err = t.await(ctx, t.judged)
-	return alive(t.supervisor), err
-}
-
 func (p Process) id() proc.ID {
 	return proc.ID{Boot: p.BootID, PID: p.PID, Start: p.StartTicks, Inode: p.Inode}
 }
@@ -250,12 +151,17 @@ func killTree(ctx context.Context, p Process) error {
 	if err := errs.NeedContext(ctx); err != nil {
 		return err
 	}
-	fd, err := openOther(p.id()) // which, unlike a stat, tells a thread from a process
+	var fd *proc.FD
+	err := sys.AwaitDescriptors(ctx, func() (err error) {
+		fd, err = openOther(p.id()) // which, unlike a stat, tells a thread from a process
+		return err
+	})
 	if fd == nil {
 		return err
 	}
 	fd.Close()
 	var family proc.Family
+	defer family.Release()
 	family.Add(p.id())
 	return family.Kill(ctx)
 }
@@ -270,6 +176,7 @@ func adopt(ctx context.Context, p Process, g *cgroupslib.Group, o attachOptions)
 		err = adoptCgroup(ctx, record, (*cgfs.Group)(g))
 	} else if err = checkKillable(record.Process); err == nil {
 		var family proc.Family
+		defer family.Release()
 		family.Add(record.Process)
 		_, err = family.Scan() // which refuses an ancestor of the caller
 	}
@@ -320,6 +227,9 @@ func pickMain(wanted proc.ID, members []proc.Stat) (proc.ID, error) {
 			return wanted, invalid("process %d is not in it", wanted.PID)
 		}
 		return wanted, nil
+	}
+	if err := proc.Visible(members); err != nil {
+		return wanted, fmt.Errorf("find the oldest: %w", err)
 	}
 	// A child can have its parent's tick and a lower PID, so leave children out.
 	inside := make(map[int]bool, len(members))

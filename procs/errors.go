@@ -4,7 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
+	"syscall"
 
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
@@ -45,7 +49,7 @@ func (e *StartError) Error() string {
 	if e == nil {
 		return "<nil>"
 	}
-	return fmt.Sprintf("procs: start %.256q: %s: %v", e.Program, e.Step, e.Err)
+	return fmt.Sprintf("procs: start %.256q: %s: %v", e.Program, e.Step, brief{e.Err})
 }
 
 // Unwrap returns the cause.
@@ -67,5 +71,36 @@ func wrap(op string, object any, err error) error {
 	if err == nil {
 		return nil
 	}
+	if name, ok := object.(string); ok {
+		object = cgfs.Short(name)
+	}
+	if len(err.Error()) > maxErrorText {
+		err = brief{err}
+	}
 	return fmt.Errorf("procs: %s %v: %w", op, object, err)
+}
+
+const maxErrorText = 2000
+
+// brief leaves out the middle of a text that some huge input has made too long for a log.
+type brief struct{ error }
+
+func (b brief) Unwrap() error { return b.error }
+
+func (b brief) Error() string {
+	const half = maxErrorText / 2
+	text := fmt.Sprint(b.error)
+	if len(text) <= maxErrorText {
+		return text
+	}
+	return strings.ToValidUTF8(text[:half]+"..."+text[len(text)-half:], "")
+}
+
+// checkPathLength refuses at once what the kernel would refuse.
+func checkPathLength(path string) error {
+	const pathMax = 4096
+	if len(path) < pathMax {
+		return nil
+	}
+	return errs.Mark(errs.Invalidf("the path has %d bytes, and may have %d", len(path), pathMax-1), syscall.ENAMETOOLONG)
 }

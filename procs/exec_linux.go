@@ -53,16 +53,19 @@ func (t *Task) join(ctx context.Context, p *launch.Program, withEnv bool) error 
 
 // admit counts a command that has begun to run among the task's processes. It fails
 // if the task was stopped meanwhile, by whomever, and so may have missed the command.
-func (t *Task) admit(command proc.ID) error {
-	// In this order, either a Stop of this Task sees the command or this sees the Stop.
-	if t.family.Add(command); t.swept.Load() {
-		return ErrGone
-	}
+func (t *Task) admit(ctx context.Context, command *proc.FD) (err error) {
+	defer func() {
+		if err != nil {
+			t.forgetCommand(command.ID())
+		}
+	}()
+	// In this order, either a Stop sees the command or this sees the Stop.
+	listErr := t.listCommand(ctx, command)
 	doomed, err := proc.Doomed(t.PID())
-	if doomed {
+	if doomed || t.swept.Load() {
 		err = ErrGone
 	}
-	return cmp.Or(t.checkRunning(), err)
+	return cmp.Or(t.checkRunning(), err, listErr)
 }
 
 func (t *Task) environ(ctx context.Context) (env []string, err error) {

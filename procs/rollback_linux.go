@@ -37,6 +37,7 @@ func (s *starter) killChild(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), overtime)
 	defer cancel()
 	var family proc.Family
+	defer family.Release()
 	kill := func() error { return errs.Join(s.cgroup.kill(ctx), family.Kill(ctx)) }
 	var err error
 	if s.supervisor != nil {
@@ -54,7 +55,7 @@ func (s *starter) killChild(ctx context.Context) error {
 		}
 		family.SetKeeper(proc.ID{})
 	}
-	family.Add(child.ID())
+	family.AddOpen(child.FD)
 	// The child may join, and fork, just after the cgroup has been emptied.
 	err = errs.Join(err, kill(), s.cgroup.kill(ctx))
 	_ = child.Signal(unix.SIGKILL) // which works even if all that failed

@@ -180,7 +180,7 @@ func (s *starter) confirm(ctx context.Context) error {
 		}
 	}
 	if s.beside != nil {
-		return launch.Fail(launch.StepJoin, s.beside.admit(s.record.Process))
+		return launch.Fail(launch.StepJoin, s.beside.admit(ctx, s.child.FD))
 	}
 	return nil
 }

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
@@ -21,17 +23,21 @@ const overtime = 10 * time.Second
 // flushTimeout is how long Stop waits for a writer once the task has ended.
 const flushTimeout = 3 * time.Second
 
-// withOvertime returns a context that ends some time after ctx does.
+// withOvertime returns a context that ends some time after ctx does, and for the same cause.
+// That time is not for waiting out a lack of descriptors.
 func withOvertime(ctx context.Context, extra time.Duration) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	if ctx.Done() == nil {
+		return ctx, func() {}
+	}
+	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		select {
 		case <-longer.Done():
 		case <-time.After(extra):
-			cancel()
+			cancel(ctx.Err())
 		}
 	})
-	return longer, func() { stop(); cancel() }
+	return sys.WithDescriptorLimit(longer, ctx), func() { stop(); cancel(nil) }
 }
 
 func checkSignal(sig os.Signal) (syscall.Signal, error) {
@@ -113,7 +119,10 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 	killCtx, cancel := withOvertime(ctx, overtime)
 	defer cancel()
 	if err := t.kill(killCtx); err != nil {
-		return unknownExit, errs.Join(err, askErr, ctx.Err())
+		if !errors.Is(err, ctx.Err()) {
+			err = errs.Join(err, askErr, ctx.Err())
+		}
+		return unknownExit, err
 	}
 	if err := t.await(killCtx, t.judged); err != nil {
 		return unknownExit, errs.Join(err, ctx.Err())
@@ -150,78 +159,169 @@ func (t *Task) await(ctx context.Context, stage <-chan struct{}) error {
 // ask is the graceful part of Stop. Its errors matter only if killing fails too.
 // A signal that cannot be sent does not shorten the others' grace.
 func (t *Task) ask(ctx context.Context, sig syscall.Signal, all bool) error {
-	var failures []error
+	var err error
 	if all {
-		failures = append(failures, t.signalAll(ctx, sig, syscall.SIGCONT))
+		_, err = t.signalAll(ctx, sig, syscall.SIGCONT)
 	} else {
-		if t.containment() == ByTree {
-			_, _ = t.family.Scan() // to know the children before they are orphans
-		}
-		failures = append(failures, ignoreGone(t.signal(sig)), t.signalAll(ctx, syscall.SIGCONT))
+		err = t.signalMain(ctx, sig)
 	}
 	if t.await(ctx, t.exited) != nil {
-		return errs.Join(failures...)
-	}
-	if !all {
-		failures = append(failures, t.signalAll(ctx, sig, syscall.SIGCONT))
-	}
-	if err := t.waitEmpty(ctx); ctx.Err() == nil {
-		failures = append(failures, err)
-	}
-	return errs.Join(failures...)
-}
-
-// signalAll also thaws the task's own cgroup.
-func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) error {
-	owns, err := t.inCgroup(ctx, func(g *cgfs.Group) error {
-		if populated, err := g.Populated(); !populated {
-			return err
-		}
-		var failures []error
-		for _, sig := range sigs {
-			failures = append(failures, g.Signal(sig))
-		}
-		return errs.Join(append(failures, g.ThawTree())...)
-	})
-	if owns {
 		return err
 	}
-	return errs.Join(err, t.family.Signal(sigs...))
+	if !all {
+		empty, restErr := t.signalAll(ctx, sig, syscall.SIGCONT)
+		if err = errs.Join(err, restErr); empty {
+			return err
+		}
+	}
+	if waitErr := t.waitEmpty(ctx); ctx.Err() == nil {
+		return errs.Join(err, waitErr)
+	}
+	return err
+}
+
+// signalMain sends sig to the main process, and continues all.
+func (t *Task) signalMain(ctx context.Context, sig syscall.Signal) error {
+	if t.containment() == ByTree {
+		// Meet the children before they are orphans. A failure shows again below.
+		members, err := t.family.Scan()
+		if sys.OutOfDescriptors(err) {
+			brief, cancel := context.WithTimeout(ctx, proc.BlindKillDelay)
+			members, err = t.family.AwaitScan(brief)
+			cancel()
+		}
+		if err == nil && t.cgroup == nil {
+			return errs.Join(ignoreGone(t.signal(sig)), t.family.Signal(ctx, members, syscall.SIGCONT))
+		}
+	}
+	err := ignoreGone(t.signal(sig))
+	_, continueErr := t.signalAll(ctx, syscall.SIGCONT)
+	return errs.Join(err, continueErr)
+}
+
+// signalAll also thaws the task's own cgroup, and reports whether it found no process. If it
+// has to wait for descriptors, the main process gets the signals at once, and again later.
+func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) (empty bool, err error) {
+	var refused []error
+	inCgroup := func(g *cgfs.Group) error {
+		if populated, err := g.Populated(); !populated {
+			empty = err == nil
+			return err
+		}
+		for ; len(sigs) > 0; sigs = sigs[1:] {
+			err := g.Signal(sigs[0])
+			if sys.OutOfDescriptors(err) {
+				return err
+			}
+			refused = append(refused, ignoreGone(err))
+		}
+		return g.ThawTree()
+	}
+	var members []proc.Stat
+	waited := false
+	err = sys.AwaitDescriptors(ctx, func() error {
+		owns, err := t.inCgroup(ctx, inCgroup)
+		// If the grace ended before the cgroup could be looked at, the kill is next.
+		if !owns && !sys.OutOfDescriptors(err) && (err == nil || ctx.Err() == nil) {
+			var scanErr error
+			members, scanErr = t.family.Scan()
+			err = errs.Join(err, scanErr)
+			empty = err == nil && len(members) == 0
+		}
+		if sys.OutOfDescriptors(err) && !waited {
+			waited = true
+			for _, sig := range sigs {
+				refused = append(refused, ignoreGone(t.signal(sig)))
+			}
+		}
+		return err
+	})
+	return empty, errs.Join(append(refused, err, t.family.Signal(ctx, members, sigs...))...)
 }
 
 func (t *Task) waitEmpty(ctx context.Context) error {
-	for {
-		if owns, err := t.ownsCgroup(); !owns {
-			return errs.Join(err, t.family.WaitEmpty(ctx))
-		}
+	var owns bool
+	err := sys.AwaitDescriptors(ctx, func() (err error) {
+		owns, err = t.ownsCgroup()
+		return err
+	})
+	if owns {
 		// A successor may fill the cgroup before this sees it empty.
-		slice, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
-		err := t.cgroup.WaitEmpty(slice)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+		owned, lost := context.WithCancel(ctx)
+		var watching sync.WaitGroup
+		watching.Go(func() {
+			defer lost()
+			t.awaitSuccessor(owned)
+		})
+		err = t.cgroup.WaitEmpty(owned)
+		owns = owned.Err() == nil
+		lost()
+		if watching.Wait(); owns || err == nil || ctx.Err() != nil {
 			return err
+		}
+		err = nil
+	}
+	return errs.Join(err, t.family.WaitEmpty(ctx))
+}
+
+// awaitSuccessor returns when the cgroup is known to be another task's, or ctx ends.
+func (t *Task) awaitSuccessor(ctx context.Context) {
+	for tick := time.Tick(250 * time.Millisecond); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if owns, err := t.ownsCgroup(); !owns && err == nil {
+			return
 		}
 	}
 }
 
 // kill returns once the task's processes and its supervisor have exited.
 func (t *Task) kill(ctx context.Context) error {
-	t.noteKill()
+	inTurn(t.noteKill)
 	t.swept.Store(true)
-	owns, err := t.inCgroup(ctx, func(g *cgfs.Group) error { return emptyCgroup(ctx, g) })
-	if owns && err == nil && t.supervisor == nil && t.heldByKernel() {
-		// The cgroup is empty a moment before the main process is seen to end.
-		// If that takes longer, it has left the cgroup.
-		brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
-		defer cancel()
-		if t.await(brief, t.exited) == nil {
-			return nil
-		}
-	}
-	if err := errs.Join(err, t.family.Kill(ctx)); err != nil || t.supervisor == nil {
+	var owns bool
+	err := t.family.AwaitToKill(ctx, func() (err error) {
+		owns, err = t.inCgroup(ctx, func(g *cgfs.Group) error { return t.killCgroup(ctx, g) })
+		return err
+	})
+	if sys.OutOfDescriptors(err) || owns && err == nil && t.supervisor == nil && t.heldByKernel() && isClosed(t.exited) {
 		return err
 	}
-	return t.endSupervisor(ctx)
+	if err := errs.Join(err, t.family.Kill(ctx)); err != nil {
+		return err
+	}
+	if !owns {
+		err = t.killCommands(ctx)
+	}
+	return errs.Join(err, t.endSupervisor(ctx))
+}
+
+// killCgroup empties the task's own cgroup.
+func (t *Task) killCgroup(ctx context.Context, g *cgfs.Group) error {
+	// Most tasks are one process, and killing that spares listing each hierarchy. One that has
+	// left the cgroup must live until its tree has been seen.
+	if !isClosed(t.exited) && t.heldByKernel() && g.Holds(t.PID()) && (t.child != nil || g.Guard() == nil) && t.main != nil && t.main.Signal(syscall.SIGKILL) == nil {
+		t.exitsWithin(2 * time.Millisecond)
+	}
+	exited := isClosed(t.exited)
+	// The cgroup is empty a moment before the main process is seen to end. Until then a
+	// command may still be admitted.
+	if err := emptyCgroup(ctx, g); err != nil || exited || !t.exitsWithin(20*time.Millisecond) {
+		return err
+	}
+	return emptyCgroup(ctx, g)
+}
+
+func (t *Task) exitsWithin(timeout time.Duration) bool {
+	select {
+	case <-t.exited:
+		return true
+	case <-time.After(timeout):
+		return false
+	}
 }
 
 func (t *Task) endSupervisor(ctx context.Context) error {
@@ -239,4 +339,14 @@ func (t *Task) endSupervisor(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// meetOrphans lists the session of a main process that has ended, before that is reaped: the
+// session ID cannot be reused while its leader is a zombie. There is no second chance, so it
+// waits for descriptors, unless the task is let go.
+func (t *Task) meetOrphans() {
+	left, _ := t.family.AwaitScan(t.open) // Stop scans again, and reports what fails
+	if len(left) > 0 && t.beside != nil {
+		_, _ = t.beside.family.AwaitScan(t.beside.open) // they are the task's too
+	}
 }

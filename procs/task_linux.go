@@ -1,6 +1,7 @@
 package procs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -50,7 +51,7 @@ func newTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor *proc.
 	t.exited, t.judged, t.watched = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	t.open, t.letGo = context.WithCancel(context.Background())
 	if main != nil {
-		t.family.Add(record.Process)
+		t.family.AddOpen(main)
 	}
 	if supervisor != nil {
 		t.family.SetKeeper(record.Supervisor.Process)
@@ -82,7 +83,7 @@ func (t *Task) watch() {
 	}
 	t.exit = publicExit(t.record, exit, t.killed.Load() || t.beside != nil && t.beside.swept.Load())
 	if t.beside != nil {
-		t.beside.family.Forget(t.record.Process)
+		t.beside.forgetCommand(t.record.Process)
 	}
 	// A task that leaves nothing behind holds nothing once Wait has returned.
 	if t.supervisorEnds(ctx) {
@@ -141,13 +142,7 @@ func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
 	if t.main == nil {
 		exit.Ended = time.Time{}
 	} else if !alive(t.supervisor) && !t.heldByKernel() {
-		// Until it is reaped, it vouches for the orphans in its session.
-		inTurn(func() {
-			left, _ := t.family.Scan() // Stop scans again, and reports what fails
-			if len(left) > 0 && t.beside != nil {
-				_, _ = t.beside.family.Scan() // they are the task's too
-			}
-		})
+		t.meetOrphans()
 	}
 	close(t.exited)
 
@@ -181,7 +176,7 @@ func (t *Task) awaitRecord(ctx context.Context) (exit taskstate.Exit, err error)
 		if alive(t.supervisor) && t.main != nil && !errors.Is(t.main.Signal(0), ErrGone) {
 			return false, nil
 		}
-		exit, err = readExit(t.record)
+		exit, err = awaitExitRecord(ctx, t.record)
 		return true, nil
 	}); pollErr != nil {
 		return exit, pollErr
@@ -222,6 +217,7 @@ func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known boo
 
 func (t *Task) close() {
 	t.letGo()
+	t.family.Release()
 	t.streams.detach()
 	if t.child == nil {
 		<-t.watched
@@ -267,7 +263,7 @@ func (t *Task) containment() Containment {
 
 func (t *Task) processes() ([]ProcessInfo, error) {
 	stats, err := t.members()
-	if err != nil {
+	if err = cmp.Or(err, proc.Visible(stats)); err != nil {
 		return nil, err
 	}
 	list := make([]ProcessInfo, len(stats))
@@ -300,7 +296,7 @@ func cgroupMembers(g *cgfs.Group) ([]proc.Stat, error) {
 	}
 	stats := make([]proc.Stat, 0, len(pids))
 	for _, pid := range pids {
-		s, err := proc.ReadStat(pid)
+		s, err := proc.Describe(pid)
 		if ignoreGone(err) != nil {
 			return nil, err
 		}

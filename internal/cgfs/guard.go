@@ -55,6 +55,15 @@ func (g *Group) refuseRoot() error {
 	return nil
 }
 
+// Holds reports whether the main thread of a process is known to be in the subtree.
+func (g *Group) Holds(pid int) (inside bool) {
+	_ = step(func() (err error) {
+		inside, err = g.holds(pid)
+		return err
+	})
+	return inside
+}
+
 // holds asks the process, not the cgroups, whether its main thread is in the subtree.
 func (g *Group) holds(pid int) (bool, error) {
 	v1, v2, err := g.nodes[0].Hierarchy.FS.CgroupsOf(pid)

@@ -37,15 +37,16 @@ const (
 
 var (
 	holdTurns = make(chan struct{}, maxHolds)
+	lateTurns = sys.NewTurns(maxHolds / 2)
 	openHolds atomic.Int32
 )
 
-// awaitHoldTurn goes ahead without a turn once ctx has ended.
+// awaitHoldTurn moves to a quicker line once ctx has ended: the holds there wait for nothing.
 func awaitHoldTurn(ctx context.Context) (end func()) {
 	select {
 	case holdTurns <- struct{}{}:
 	case <-ctx.Done():
-		return func() {}
+		return lateTurns.Take()
 	}
 	endTurn := sync.OnceFunc(func() { <-holdTurns })
 	if len(holdTurns) <= maxHolds/2 {

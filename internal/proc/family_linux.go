@@ -1,18 +1,18 @@
 package proc
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"sync"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // A Family follows processes and their offspring without a cgroup. It remembers
@@ -20,30 +20,68 @@ import (
 // other orphans by the sessions that members created. It misses an orphan that
 // left those sessions before it was ever seen.
 //
+// Its calls need two descriptors, and hold none while they wait. The exception is a member
+// that /proc hides: only a pidfd can tell that from a later holder of its PID, so one is kept
+// until the member ends, or until [Family.Release].
+//
 // The zero Family is empty. Its methods are safe for concurrent use.
 type Family struct {
 	mu       sync.Mutex
 	members  map[int]ID
 	sessions map[int]bool
 	keeper   ID
+
+	lent      map[int]*FD // see AddOpen
+	hidden    map[int]*FD
+	metHidden bool // so there may be others, which no listing shows
+	released  bool
 }
 
-// Add makes a process a member.
-func (f *Family) Add(id ID) {
+// turns are for all that a Family does with descriptors.
+var turns = sys.NewTurns(4)
+
+func inTurn(f func() error) (err error) {
+	turns.Do(func() { err = f() })
+	return err
+}
+
+func put[V any](m *map[int]V, pid int, value V) {
+	if *m == nil {
+		*m = make(map[int]V)
+	}
+	(*m)[pid] = value
+}
+
+// Add makes a process a member, and reports whether it is a new one.
+func (f *Family) Add(id ID) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.members == nil {
-		f.members = make(map[int]ID)
+	old, known := f.members[id.PID]
+	if known && old.Start >= id.Start && old.Boot == id.Boot {
+		return false // the same, or a later holder of the PID
 	}
-	f.members[id.PID] = id
+	put(&f.members, id.PID, id)
+	return true
 }
 
-// Forget undoes Add for a process that has ended.
+// AddOpen is Add for a process that the caller has open, and may close at any time. Until
+// then, the process can be signalled and waited for with no descriptor free.
+func (f *Family) AddOpen(fd *FD) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	put(&f.members, fd.id.PID, fd.id)
+	put(&f.lent, fd.id.PID, fd)
+}
+
+// Forget undoes Add or AddOpen for a process that has ended.
 func (f *Family) Forget(id ID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.members[id.PID] == id {
 		delete(f.members, id.PID)
+	}
+	if fd := f.lent[id.PID]; fd != nil && fd.id == id {
+		delete(f.lent, id.PID)
 	}
 }
 
@@ -54,16 +92,53 @@ func (f *Family) SetKeeper(id ID) {
 	f.keeper = id
 }
 
-// Scan lists the living members. It refuses a family that holds the caller.
-func (f *Family) Scan() ([]Stat, error) {
+// Release closes the pidfds of hidden members. Later scans keep none.
+func (f *Family) Release() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	roots, err := f.roots()
-	if err != nil {
-		return nil, err
+	f.released = true
+	f.closeHidden()
+}
+
+// closeHidden closes the pidfds that are no longer needed.
+func (f *Family) closeHidden() {
+	maps.DeleteFunc(f.hidden, func(_ int, fd *FD) bool {
+		done := f.released || fd.Exited()
+		if done {
+			fd.Close()
+		}
+		return done
+	})
+}
+
+// pidfd returns the open pidfd of a member that has not been reaped, or nil.
+func (f *Family) pidfd(pid int) *FD {
+	for _, fd := range [...]*FD{f.lent[pid], f.hidden[pid]} {
+		if fd != nil && fd.holdsPID() {
+			return fd
+		}
 	}
-	all, err := Walk(roots)
-	if err != nil {
+	return nil
+}
+
+// Scan lists the living members. It refuses a family that holds the caller.
+//
+// With ErrHidden the list is good, but lacks a process that may or may not be a member.
+func (f *Family) Scan() ([]Stat, error) { return f.scan(true) }
+
+// scan may leave out the orphans that it has not met, unless whole is set.
+func (f *Family) scan(whole bool) ([]Stat, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer f.closeHidden()
+	var all []Stat
+	var doubtful []ID
+	if err := inTurn(func() (err error) {
+		if all, doubtful, err = f.roots(); err == nil {
+			all, err = f.walk(all)
+		}
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	kept := len(all) > 0 && all[0].PID == f.keeper.PID && all[0].Start == f.keeper.Start
@@ -71,11 +146,17 @@ func (f *Family) Scan() ([]Stat, error) {
 		kept = !all[0].Exiting()
 		all = all[1:]
 	}
-	if all, err = f.withOrphans(all, kept); err != nil {
-		return nil, err
-	}
-	members := make(map[int]ID, len(all))
+	// The caller could be beneath an orphan, unless the family is beneath the caller.
 	self := os.Getpid()
+	if f.updateSessions(all); whole || !allBeneath(self, all) {
+		orphans, err := f.orphans(all, kept)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, orphans...)
+	}
+
+	members := make(map[int]ID, len(all))
 	for _, s := range all {
 		if s.PID == self {
 			return nil, fmt.Errorf("the process tree holds the caller: %w", fs.ErrInvalid)
@@ -86,227 +167,189 @@ func (f *Family) Scan() ([]Stat, error) {
 		}
 		members[s.PID] = id
 	}
-	f.members = members
-	return slices.DeleteFunc(all, func(s Stat) bool { return !s.Alive() }), nil
-}
-
-// roots returns the keeper and the known members, as far as they still exist.
-func (f *Family) roots() ([]Stat, error) {
-	var ids []ID
-	if f.keeper.PID != 0 {
-		ids = append(ids, f.keeper)
-	}
-	for _, id := range f.members {
-		ids = append(ids, id)
-	}
-	var roots []Stat
-	for _, id := range ids {
-		s, err := id.exactStat()
-		if err == nil {
-			roots = append(roots, s)
-		} else if !unseen(err) {
-			return nil, err
+	var err error
+	for _, id := range doubtful {
+		if _, found := members[id.PID]; !found {
+			members[id.PID], err = id, hiddenError(id.PID)
 		}
 	}
-	return roots, nil
+	f.members = members
+	return slices.DeleteFunc(all, func(s Stat) bool { return !s.Alive() }), err
+}
+
+// roots returns the keeper and the known members, as far as they still exist. A member is
+// doubtful if its PID is that of a hidden process which cannot be identified.
+func (f *Family) roots() (roots []Stat, doubtful []ID, err error) {
+	if f.keeper.PID != 0 {
+		if s, err := f.keeper.exactStat(); err == nil {
+			roots = append(roots, s)
+		} else if !unseen(err) {
+			return nil, nil, err
+		}
+	}
+	for _, id := range f.members {
+		s, err := f.describe(id)
+		switch {
+		case err == nil:
+			roots = append(roots, s)
+		case errors.Is(err, ErrHidden):
+			if unix.Kill(id.PID, 0) == nil { // else it is another user's
+				f.metHidden, doubtful = true, append(doubtful, id)
+			}
+		case !errors.Is(err, ErrGone):
+			return nil, nil, err
+		}
+	}
+	return roots, doubtful, nil
+}
+
+// describe returns the state of a known member.
+func (f *Family) describe(id ID) (Stat, error) {
+	if fd := cmp.Or(f.hidden[id.PID], f.lent[id.PID]); fd != nil {
+		if s, err := Describe(id.PID); fd.holdsPID() {
+			if s.Hidden {
+				s.Start = id.Start
+			}
+			return s, err
+		}
+	}
+	s, err := id.exactStat()
+	if !errors.Is(err, ErrHidden) {
+		return s, err
+	}
+	fd, err := Open(id)
+	if err != nil {
+		return s, err
+	}
+	f.keepHidden(fd)
+	return f.describe(id)
+}
+
+func (f *Family) keepHidden(fd *FD) {
+	if old := f.hidden[fd.id.PID]; old != nil {
+		old.Close()
+	}
+	put(&f.hidden, fd.id.PID, fd)
 }
 
 // exactStat is Stat, with the inode checked too if it is known.
 func (id ID) exactStat() (Stat, error) {
-	if id.Inode != 0 {
-		fd, err := id.open()
-		if err != nil {
-			return Stat{}, err
-		}
-		unix.Close(fd)
+	if id.Inode == 0 {
+		return id.Stat()
 	}
-	return id.Stat()
+	fd, s, err := id.open()
+	if err != nil {
+		return s, err
+	}
+	if unix.Close(fd); s.Hidden {
+		return s, hiddenError(id.PID)
+	}
+	return s, nil
 }
 
-// withOrphans adds the other processes of the family's sessions. The number of
-// a session can be reused once it is empty, so it counts only for as long as a
-// known member is in it.
-func (f *Family) withOrphans(all []Stat, kept bool) ([]Stat, error) {
+// walk is Walk, and opens the hidden processes that it meets.
+func (f *Family) walk(roots []Stat) ([]Stat, error) {
+	all, err := Walk(roots)
+	for i := 0; i < len(all) && err == nil; i++ {
+		if !all[i].Hidden {
+			continue
+		}
+		f.metHidden = true
+		fd := f.pidfd(all[i].PID)
+		if fd == nil {
+			fd, err = f.openHidden(all[i], all)
+		}
+		if errors.Is(err, ErrGone) {
+			all, i, err = slices.Delete(all, i, i+1), i-1, nil
+		} else if err == nil && fd.Exited() {
+			all[i].State = 'Z'
+		}
+	}
+	return all, err
+}
+
+// openHidden checks, once the process is open, that it is still where it was found: in one
+// of the family's sessions, or else beneath its parent.
+func (f *Family) openHidden(s Stat, all []Stat) (fd *FD, err error) {
+	if i := slices.IndexFunc(all, func(p Stat) bool { return p.PID == s.Parent }); i >= 0 && !f.sessions[s.Session] {
+		if fd, err = OpenHiddenChild(all[i].ID(), s.ID()); errors.Is(err, ErrHidden) {
+			err = ErrGone // its parent has become hidden too
+		}
+	} else {
+		var number int
+		if number, err = pidfdOpen(s.PID); err != nil {
+			return nil, err
+		}
+		if sid, _ := unix.Getsid(s.PID); !f.sessions[sid] {
+			unix.Close(number)
+			return nil, ErrGone
+		}
+		fd = NewFD(number, s.ID())
+	}
+	if err == nil {
+		f.keepHidden(fd)
+	}
+	return fd, err
+}
+
+// updateSessions notes the sessions that members created. The number of a session can be
+// reused once it is empty, so it counts only for as long as a known member is in it.
+func (f *Family) updateSessions(members []Stat) {
 	sessions := make(map[int]bool)
-	seen := make(map[int]bool, len(all))
-	for _, s := range all {
-		seen[s.PID] = true
+	for _, s := range members {
 		if s.Session == s.PID || f.sessions[s.Session] {
 			sessions[s.Session] = true
 		}
 	}
+	f.sessions = sessions
+}
+
+// orphans returns the other processes of the family's sessions, and their descendants.
+func (f *Family) orphans(members []Stat, kept bool) (orphans []Stat, err error) {
 	// Beneath a living keeper, which is a subreaper, the walk finds every orphan.
-	outside := func(s Stat) bool { return s.Parent != f.keeper.PID && !seen[s.Parent] }
-	if f.sessions = sessions; len(sessions) == 0 || kept && !slices.ContainsFunc(all, outside) {
-		return all, nil
+	if len(f.sessions) == 0 || kept && allBeneath(f.keeper.PID, members) && Visible(members) == nil {
+		return nil, nil
 	}
-	pids, err := PIDs()
+	index := visibleSessions
+	if f.metHidden {
+		index = allSessions
+	}
+	bySession, err := index.get()
 	if err != nil {
 		return nil, err
 	}
-	var orphans []Stat
-	for _, pid := range pids {
-		if sid, err := unix.Getsid(pid); err != nil || !sessions[sid] || seen[pid] {
-			continue
-		}
-		s, err := ReadStat(pid)
-		if err != nil && !unseen(err) {
-			return nil, err
-		}
-		if err == nil && sessions[s.Session] {
-			orphans = append(orphans, s)
-		}
+	seen := pidSet(members)
+	var pids []int
+	for sid := range f.sessions {
+		pids = append(pids, bySession[sid]...)
 	}
-	if orphans, err = Walk(orphans); err != nil {
-		return nil, err
+	if pids = slices.DeleteFunc(pids, func(pid int) bool { return seen[pid] }); len(pids) == 0 {
+		return nil, nil
 	}
-	return append(all, slices.DeleteFunc(orphans, func(s Stat) bool { return seen[s.PID] })...), nil
-}
-
-// Signal sends each signal to every member.
-func (f *Family) Signal(sigs ...syscall.Signal) error {
-	members, err := f.Scan()
-	for _, sig := range sigs {
-		for _, s := range members {
-			if e := s.ID().Signal(sig); e != nil && !errors.Is(e, ErrGone) && err == nil {
-				err = e
+	err = inTurn(func() (err error) {
+		for _, pid := range pids {
+			if s, err := Describe(pid); err == nil && f.sessions[s.Session] {
+				orphans = append(orphans, s)
+			} else if err != nil && !errors.Is(err, ErrGone) {
+				return err
 			}
 		}
-	}
-	return err
+		orphans, err = f.walk(orphans)
+		return err
+	})
+	return slices.DeleteFunc(orphans, func(s Stat) bool { return seen[s.PID] }), err
 }
 
-// WaitEmpty returns once no member lives.
-func (f *Family) WaitEmpty(ctx context.Context) error {
-	for {
-		members, err := f.Scan()
-		if err != nil || len(members) == 0 {
-			return err
-		}
-		// Look again now and then, to meet children before they are orphans.
-		slice, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-		err = waitAll(slice, members)
-		cancel()
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-	}
+// allBeneath reports whether the parent of each process is top, or is in the list too.
+func allBeneath(top int, list []Stat) bool {
+	inside := pidSet(list)
+	return !slices.ContainsFunc(list, func(s Stat) bool { return s.Parent != top && !inside[s.Parent] })
 }
 
-func waitAll(ctx context.Context, list []Stat) error {
+func pidSet(list []Stat) map[int]bool {
+	set := make(map[int]bool, len(list))
 	for _, s := range list {
-		fd, err := Open(s.ID())
-		if err == nil {
-			err = fd.Wait(ctx)
-			fd.Close()
-		}
-		if err != nil && !errors.Is(err, ErrGone) {
-			return err
-		}
+		set[s.PID] = true
 	}
-	return nil
-}
-
-// Kill stops the members until no new one appears, kills them, and returns once
-// they have exited. Even if ctx ends, it leaves none of them merely stopped.
-func (f *Family) Kill(ctx context.Context) error {
-	for {
-		members, stopErr := f.stop(ctx)
-		if len(members) == 0 {
-			return stopErr
-		}
-		// Children first: the kernel continues a stopped process group when
-		// its parent dies.
-		var killed []Stat
-		for _, s := range slices.Backward(members) {
-			err := s.ID().Signal(unix.SIGKILL)
-			if err == nil {
-				killed = append(killed, s)
-			} else if !errors.Is(err, ErrGone) && stopErr == nil {
-				stopErr = err
-			}
-		}
-		if err := errors.Join(stopErr, waitAll(ctx, killed)); err != nil {
-			return err
-		}
-	}
-}
-
-// stop returns every member that it sent SIGSTOP to, in the order it met them.
-func (f *Family) stop(ctx context.Context) ([]Stat, error) {
-	const maxRounds = 100 // against members that continue one another
-	var stopped []Stat
-	seen, groups := make(map[ID]bool), make(map[int]bool)
-	for range maxRounds {
-		members, err := f.Scan()
-		if err != nil {
-			return stopped, err
-		}
-		var fresh []Stat
-		for _, s := range members {
-			if id := s.ID(); !seen[id] {
-				seen[id] = true
-				stopped = append(stopped, s)
-				// A failure will show again, and be reported, with SIGKILL.
-				err := id.Signal(unix.SIGSTOP)
-				if err == nil || errors.Is(err, ErrGone) {
-					fresh = append(fresh, s)
-				}
-				if err == nil && !groups[s.Group] {
-					groups[s.Group] = true
-					f.stopGroup(s)
-				}
-			}
-		}
-		if len(fresh) == 0 || ctx.Err() != nil {
-			break
-		}
-		awaitStopped(ctx, fresh)
-	}
-	return stopped, nil
-}
-
-// stopGroup stops the process group of a member that has just been stopped, and
-// so keeps the number from reuse, if the whole session is the family's. No fork
-// slips past that, whereas a chain of short-lived orphans can outrun any scan.
-func (f *Family) stopGroup(member Stat) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.sessions[member.Session] && member.Group > 1 {
-		_ = unix.Kill(-member.Group, unix.SIGSTOP) // the scans go on regardless
-	}
-}
-
-// awaitStopped gives forks that were under way the time to finish, so that the
-// next scan sees their children.
-func awaitStopped(ctx context.Context, list []Stat) {
-	begin := time.Now()
-	for pause := 50 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 5*time.Millisecond) {
-		// A thread that sleeps in the kernel may be in the middle of a fork,
-		// but may also never stop: it may be frozen, or its vfork child stopped.
-		busy := "RSD"
-		if waited := time.Since(begin); waited > time.Second {
-			return
-		} else if waited > 20*time.Millisecond {
-			busy = "R"
-		}
-		if list = slices.DeleteFunc(list, func(s Stat) bool { return !anyThreadIn(s.PID, busy) }); len(list) == 0 {
-			return
-		}
-		time.Sleep(pause)
-	}
-}
-
-func anyThreadIn(pid int, states string) bool {
-	threads, _ := Threads(pid) // none if it is gone
-	for _, tid := range threads {
-		data, _ := ReadFile(dir(pid)+"/task/"+strconv.Itoa(tid)+"/stat", make([]byte, 0, 512))
-		if s, err := ParseStat(data); err == nil && slices.Contains([]byte(states), s.State) {
-			return true
-		}
-	}
-	return false
+	return set
 }

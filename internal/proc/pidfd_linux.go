@@ -86,27 +86,30 @@ func inode(fd int) uint64 {
 }
 
 // open checks the identity after the pidfd is open, so that the pidfd cannot
-// belong to a later holder of the PID.
-func (id ID) open() (int, error) {
+// belong to a later holder of the PID. Only its inode can identify a hidden process.
+func (id ID) open() (int, Stat, error) {
 	fd, err := pidfdOpen(id.PID)
 	if err != nil {
-		return -1, err
+		return -1, Stat{}, err
 	}
-	if _, err = id.Stat(); err == nil && id.Inode != 0 {
-		if now := inode(fd); now != 0 && now != id.Inode {
+	s, err := id.Stat()
+	if s.Hidden = errors.Is(err, ErrHidden); id.Inode != 0 && (err == nil || s.Hidden) {
+		if now := inode(fd); now == id.Inode {
+			err = nil
+		} else if now != 0 {
 			err = fmt.Errorf("PID %d was reused: %w", id.PID, ErrGone)
 		}
 	}
 	if err != nil {
 		unix.Close(fd)
-		return -1, err
+		return -1, s, err
 	}
-	return fd, nil
+	return fd, s, nil
 }
 
 // Signal sends sig to the process, or returns ErrGone.
 func (id ID) Signal(sig syscall.Signal) error {
-	fd, err := id.open()
+	fd, _, err := id.open()
 	if err != nil {
 		return err
 	}
@@ -127,7 +130,7 @@ func send(fd, pid int, sig syscall.Signal) error {
 
 // Open opens the process, which may be a zombie, or returns ErrGone.
 func Open(id ID) (*FD, error) {
-	fd, err := id.open()
+	fd, _, err := id.open()
 	if err != nil {
 		return nil, err
 	}
@@ -162,6 +165,13 @@ func (f *FD) control(do func(fd int) error) (err error) {
 // Signal sends sig to the process, or returns ErrGone if it has been reaped.
 func (f *FD) Signal(sig syscall.Signal) error {
 	return f.control(func(fd int) error { return send(fd, f.id.PID, sig) })
+}
+
+// holdsPID reports whether f is open and its process has not been reaped, so that its PID
+// has meant no other so far.
+func (f *FD) holdsPID() bool {
+	err := f.Signal(0)
+	return !errors.Is(err, ErrGone) && !errors.Is(err, os.ErrClosed)
 }
 
 // Exited reports whether every thread of the process has ended. It is false

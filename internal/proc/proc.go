@@ -44,6 +44,10 @@ type Stat struct {
 	Threads        int
 	Start          uint64 // clock ticks since boot
 	RSS            int64  // bytes
+
+	// Hidden says that /proc does not show the process. Only its PID, group and session
+	// are sure to be known.
+	Hidden bool
 }
 
 const (

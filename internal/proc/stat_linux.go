@@ -65,9 +65,10 @@ func pathError(op, path string, err error) error {
 
 func dir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 
-// ReadStat describes whichever process or thread has the PID now.
+// ReadStat describes whichever process or thread has the PID now. If it cannot, the
+// error may be ErrGone or ErrHidden.
 func ReadStat(pid int) (Stat, error) {
-	data, err := ReadFile(dir(pid)+"/stat", make([]byte, 0, 512))
+	data, err := readOf(pid, "stat", make([]byte, 0, 512))
 	if err != nil {
 		return Stat{}, err
 	}
@@ -93,7 +94,7 @@ func (id ID) Stat() (Stat, error) {
 // Doomed reports whether the process has been sent SIGKILL, or is gone. The
 // signal shows as pending from when it is sent until the process is reaped.
 func Doomed(pid int) (bool, error) {
-	data, err := ReadFile(dir(pid)+"/status", make([]byte, 0, 2048))
+	data, err := readOf(pid, "status", make([]byte, 0, 2048))
 	if errors.Is(err, ErrGone) {
 		return true, nil
 	}

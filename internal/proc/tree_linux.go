@@ -33,7 +33,7 @@ func Descendants(pid int) ([]Stat, error) {
 // that changes meanwhile may be listed in part, but never with a stranger.
 func Walk(roots []Stat) ([]Stat, error) {
 	if haveChildrenFiles() {
-		return walk(roots, listedChildren)
+		return walk(roots, childrenOf)
 	}
 	children, err := scanChildren()
 	if err != nil {
@@ -58,7 +58,9 @@ func walk(roots []Stat, children func(Stat) ([]Stat, error)) ([]Stat, error) {
 		found, err := children(all[i])
 		if err == nil && len(found) > 0 {
 			// They are its children only if the PID meant it throughout.
-			_, err = all[i].ID().Stat()
+			if _, err = all[i].ID().Stat(); all[i].Hidden && errors.Is(err, ErrHidden) {
+				err = nil
+			}
 		}
 		if err == nil {
 			add(found)
@@ -71,6 +73,18 @@ func walk(roots []Stat, children func(Stat) ([]Stat, error)) ([]Stat, error) {
 
 // unseen reports whether a process has ended or is hidden from the caller.
 func unseen(err error) bool { return errors.Is(err, ErrGone) || errors.Is(err, fs.ErrPermission) }
+
+// childrenOf finds those of a hidden parent too, if they are not hidden themselves.
+func childrenOf(parent Stat) ([]Stat, error) {
+	if !parent.Hidden {
+		return listedChildren(parent)
+	}
+	children, err := scanChildren()
+	if err != nil {
+		return nil, err
+	}
+	return children(parent)
+}
 
 // listedChildren asks each thread of parent for the children it forked.
 func listedChildren(parent Stat) ([]Stat, error) {
@@ -92,9 +106,12 @@ func listedChildren(parent Stat) ([]Stat, error) {
 			if err != nil {
 				return nil, err
 			}
-			s, err := ReadStat(pid)
+			s, err := Describe(pid)
 			if err != nil && !unseen(err) {
 				return nil, err
+			}
+			if s.Hidden {
+				s.Parent = parent.PID
 			}
 			if err == nil && s.Parent == parent.PID {
 				found = append(found, s)

@@ -5,23 +5,20 @@ import (
 	"time"
 )
 
-const (
-	turnsAtOnce = 4
-	turnTimeout = 100 * time.Millisecond
-)
+const turnTimeout = 100 * time.Millisecond
 
-// Turns lets four calls run at a time. That bounds the descriptors of any number of
+// Turns lets a few calls run at a time. That bounds the descriptors of any number of
 // callers, and their threads: each goroutine in a slow system call takes one, which the
 // runtime then keeps.
 //
-// If no turn ends for 100 ms, the four are taken to be stuck, and no longer count.
+// If no turn ends for 100 ms, the calls are taken to be stuck, and no longer count.
 type Turns struct {
 	line  sync.Mutex    // held by the next in line
 	taken chan struct{} // has an element for each turn that counts
 }
 
-// NewTurns returns turns that are all free.
-func NewTurns() *Turns { return &Turns{taken: make(chan struct{}, turnsAtOnce)} }
+// NewTurns returns n turns.
+func NewTurns(n int) *Turns { return &Turns{taken: make(chan struct{}, n)} }
 
 // Do runs f in a turn.
 func (t *Turns) Do(f func()) {
@@ -30,13 +27,10 @@ func (t *Turns) Do(f func()) {
 	f()
 }
 
-// Go waits for a turn, and runs f in it on a new goroutine of wg.
-func (t *Turns) Go(wg *sync.WaitGroup, f func()) {
+// Take waits for a turn. End must be called once.
+func (t *Turns) Take() (end func()) {
 	taken := t.take()
-	wg.Go(func() {
-		defer func() { <-taken }()
-		f()
-	})
+	return func() { <-taken }
 }
 
 func (t *Turns) take() <-chan struct{} {
@@ -50,7 +44,7 @@ func (t *Turns) take() <-chan struct{} {
 	select {
 	case t.taken <- struct{}{}:
 	case <-time.After(turnTimeout):
-		t.taken = make(chan struct{}, turnsAtOnce)
+		t.taken = make(chan struct{}, cap(t.taken))
 		t.taken <- struct{}{}
 	}
 	return t.taken

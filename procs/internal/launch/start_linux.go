@@ -66,6 +66,11 @@ func (p *Program) needsHelper() bool {
 	case p.task != 0, p.Cgroup != nil && !p.Cgroup.Private:
 		return true
 
+	// Once the program runs, its identity may no longer be readable. A helper's child
+	// waits until that has been read.
+	case proc.MayHide():
+		return true
+
 	// Only the dumpable flag keeps others from tracing a child that has lost its
 	// privileges. Clearing it would take a plain user's files in /proc from it, and
 	// some hosts set it again at each change of user.

@@ -176,7 +176,11 @@ func (d *Dir) WriteExit(e Exit) error {
 
 // Clear removes the records, and nothing else.
 func (d *Dir) Clear() error {
-	for _, name := range []string{taskFile, exitFile, taskFile + tempSuffix, exitFile + tempSuffix} {
+	commands, err := d.commandFiles()
+	if err != nil {
+		return err
+	}
+	for _, name := range append(commands, taskFile, exitFile, taskFile+tempSuffix, exitFile+tempSuffix) {
 		if err := unix.Unlinkat(d.fd, name, 0); err != nil && !errors.Is(err, unix.ENOENT) {
 			return d.fail("remove", name, err)
 		}
