@@ -158,5 +158,5 @@ func reconcileNamespaces(w *worker) {
 		}))
 	few := schedule{rounds: 3, cold: true}.race(sweeper("", sizes[0], ours))
 	many := schedule{rounds: 3, cold: true}.race(sweeper("", sizes[1], ours))
-	emit(compare("Reconcile 200 leaked namespaces", 10, r[0], r[1], r[2]), growth("Reconcile leaked namespaces", few[0].median, many[0].median))
+	emit(compare("Reconcile 200 leaked namespaces", 15, r[0], r[1], r[2]), growth("Reconcile leaked namespaces", few[0].median, many[0].median))
 }
