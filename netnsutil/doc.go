@@ -7,8 +7,8 @@
 // Deleting one frees its links at once: the same VLAN or veth name can be used
 // again straight away. [Do], [Open] and [Procs] take the path of any network
 // namespace, whoever made it. Packages netnslink and netnscni connect one,
-// netnsdial dials and listens inside one, and
-// netnstest lets a driver's tests do all this without root.
+// netnsdial dials and listens inside one, and netnstest lets a driver's tests do
+// all this without root.
 //
 // # Privilege and kernel
 //
@@ -33,6 +33,9 @@
 // a name that was mounted before its directory became a mount point. Linux sends a
 // child its Pdeathsig when the thread that started it ends, so a program that sets
 // Pdeathsig must keep that thread with [runtime.LockOSThread].
+//
+// The runtime may still want another thread whenever a system call blocks, and ends
+// the program if it cannot have one. [NewStore] has it start three in advance.
 //
 // A call holds at most 9 descriptors; for [Store.Reconcile], see [WithConcurrency].
 package netnsutil

@@ -95,8 +95,9 @@ func WithTearDown(hook func(ctx context.Context, name, path string) error) Recon
 
 // WithConcurrency sets how many namespaces are handled at once, from 1 to 1024.
 // The default is 64: deleting a link is mostly waiting for the kernel. Each takes
-// a thread while it waits, so give 1 where threads are short. Each also takes up to
-// 8 descriptors; names that fail for lack of them are tried again, one at a time.
+// a thread while it waits, so a pass handles fewer near the caller's pids.max. Each
+// also takes up to 8 descriptors; names that fail for lack of them are tried again,
+// one at a time.
 func WithConcurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
 
 func newPolicy(opts []ReconcileOption) (policy, error) {

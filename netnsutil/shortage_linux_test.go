@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -129,7 +130,7 @@ func TestShortages(t *testing.T) {
 			nettest.SweepDescriptors(t, 9, round)
 			shortage.FullDisk(t, onDisk)
 			shortage.ReadOnlyDisk(t, onDisk)
-			shortage.Pids(t, round)
+			nettest.SweepPids(t, round)
 		})
 	}
 }
@@ -138,7 +139,7 @@ func TestShortages(t *testing.T) {
 // soon need a new one, and crash.
 func TestStoreNeedsNoNewThreads(t *testing.T) {
 	nettest.RealRoot(t)
-	shortage.Pids(t, func(t *testing.T, under shortage.Under) {
+	nettest.SweepPids(t, func(t *testing.T, under shortage.Under) {
 		s, ctx := newKernel(t).Store("driver"), testenv.Context(t)
 		must.NoError(t, under(func(context.Context) (err error) {
 			for i := 0; i < 20 && err == nil; i++ {
@@ -146,6 +147,15 @@ func TestStoreNeedsNoNewThreads(t *testing.T) {
 				_, list := s.List(ctx)
 				err = errors.Join(create, list, s.Delete(ctx, "a"))
 			}
+			return err
+		}))
+
+		// So it would if a pass waited for all these links at once.
+		for i := range 30 {
+			plug(t, create(t, s, strconv.Itoa(i)))
+		}
+		must.NoError(t, under(func(context.Context) error {
+			_, err := s.Reconcile(ctx, want(), netnsutil.WithGrace(0))
 			return err
 		}))
 	})

@@ -32,9 +32,16 @@ func Borrow(f func() (restored bool)) {
 	}
 }
 
-// Prepare has the runtime start now the thread that it adds when a goroutine is
-// first locked, so that a later Borrow works when no more threads are allowed.
-func Prepare() { Borrow(func() bool { return true }) }
+// Prepare has the runtime start now the threads that a later Borrow and a few blocking
+// system calls need, in case no more are allowed by then. It keeps idle threads for good.
+func Prepare() { occupy(3) }
+
+// occupy holds n threads at once.
+func occupy(n int) {
+	if n > 0 {
+		Borrow(func() bool { occupy(n - 1); return true })
+	}
+}
 
 type call struct {
 	f        func() bool
