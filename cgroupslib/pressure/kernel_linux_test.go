@@ -21,6 +21,7 @@ import (
 	"github.com/corral/corral/cgroupslib/pressure"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/testing/shortage"
 	"github.com/corral/corral/internal/testing/testcg"
 	"github.com/corral/corral/internal/testing/testenv"
 )
@@ -170,6 +171,25 @@ func TestTurningPressureOffFailsTheWatch(t *testing.T) {
 	drain(t, events)
 	_, err := pressure.Watch(t.Context(), g, trigger(pressure.CPU, ms))
 	must.ErrorIs(t, err, cgroupslib.ErrUnavailable)
+}
+
+func TestShortageOfDescriptors(t *testing.T) {
+	k := realKernel(t)
+	needed := shortage.Descriptors(t, func(t *testing.T, under shortage.Under) {
+		g := k.Create(testenv.Name(), noLimits)
+		var events <-chan pressure.Event
+		err := under(func(context.Context) (err error) {
+			events, err = pressure.Watch(t.Context(), g, trigger(pressure.IO, ms))
+			return err
+		})
+		if err != nil {
+			must.ErrorIs(t, err, syscall.EMFILE)
+			events = watch(t, g, trigger(pressure.IO, ms))
+		}
+		must.NoError(t, g.Remove(testenv.Context(t)))
+		drain(t, events)
+	})
+	must.LessEq(t, 4, needed)
 }
 
 const nobody = 65534

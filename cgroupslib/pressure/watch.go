@@ -129,11 +129,14 @@ func (w *watch) deliver(ctx context.Context, out chan<- Event) {
 		case <-ctx.Done():
 		}
 	}
-	err := w.node.Do(func(h *cgfs.Handle) error { return h.Explain("watch", w.trigger.file(), ended) })
 	if last.Count > 0 {
 		send(last)
 	}
-	if !errors.Is(err, cgfs.ErrGone) {
+	// The kernel does not say whether it was the group's removal that ended the trigger.
+	err := sys.AwaitDescriptors(ctx, func() error {
+		return w.node.Do(func(h *cgfs.Handle) error { return h.Explain("watch", w.trigger.file(), ended) })
+	})
+	if !errors.Is(err, cgfs.ErrGone) && ctx.Err() == nil {
 		send(Event{Err: w.group.Wrap(op, fmt.Errorf("the trigger was cancelled: %w", err))})
 	}
 }
