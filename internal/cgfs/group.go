@@ -198,14 +198,6 @@ func (g *Group) Exists() error {
 	return err
 }
 
-type handles []*Handle
-
-func (hs handles) close() {
-	for _, h := range hs {
-		h.Close()
-	}
-}
-
 func (g *Group) openPrimary() (*Handle, error) {
 	primary, err := g.Primary()
 	if err != nil {
