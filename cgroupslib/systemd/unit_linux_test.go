@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"path"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -259,10 +258,7 @@ func TestSystemdReloadKeepsLimits(t *testing.T) {
 
 func TestSystemdDocumentedUnitFile(t *testing.T) {
 	testsystemd.Require(t)
-	var place testsystemd.Place
-	_, section, _ := strings.Cut(read(t, "../../docs/systemd.md"), "ExecStart=/usr/local/bin/mydriver\n")
-	section, _, _ = strings.Cut(section, "\n\n")
-	place.Properties = strings.Fields(section)
+	place := testsystemd.Place{Properties: testsystemd.DocumentedUnit(t, "../../docs/systemd.md", "The unit file")}
 	must.SliceContains(t, place.Properties, "Delegate=yes")
 
 	driver := place.Start(t, testenv.Command("driver", "here", testenv.Name())...)
