@@ -2,7 +2,10 @@
 # Part of .ci/vm: what each guest is, and which tests it runs.
 
 # The guests of -g all, slowest first.
-all_guests=6.12-v2,6.1-v2,6.1-hybrid,6.1-v1,systemd,arm64-v2,nomemory
+all_guests=6.12-v2,6.1-v1,newest-v2,5.10-v2,6.1-v2,5.10-v1,6.1-hybrid,systemd,arm64-v2,systemd-hybrid,nomemory
+
+# Those that run every package on all their CPUs, so that races can show.
+parallel_guests='6.12-v2 6.1-v1'
 
 # describe GUEST sets kernel, suite, arch, layout, args (for the kernel) and kept. For a
 # guest with one purpose it also sets only, which the names of its tests match, and
@@ -23,7 +26,7 @@ describe() {
 	nomemory) layout=v2 only=DisabledAtBoot args=cgroup_disable=memory ;;
 	*) die "unknown guest $1: see .ci/vm -h" ;;
 	esac
-	[ -z "$as_ci" ] || [ "$layout" = systemd ] || args+=' maxcpus=1'
+	[ -z "$as_ci" ] || [ "$layout" = systemd ] || [ "$arch" = arm64 ] || args+=' maxcpus=1'
 	kept=$(cache_dir)
 }
 
@@ -69,7 +72,11 @@ test_script() {
 	local path dir line last=''
 	while read -r path dir; do
 		line="package $(quote "$path" "/src${dir#"$top"}" "-test.run=$(test_pattern "$dir")" "-test.timeout=$((limit * 9 / 10))s")$flags"
-		if [[ $args = *maxcpus* ]] && names_guest cpus "$dir"; then last+=$'\n'$line; else echo "$line"; fi
+		if [[ $args = *maxcpus* ]] && { [[ " $parallel_guests " = *" $guest "* ]] || names_guest cpus "$dir"; }; then
+			last+=$'\n'$line
+		else
+			echo "$line"
+		fi
 	done < <(remaining "$1")
 	[ -z "$last" ] || echo "all_cpus$last"
 }

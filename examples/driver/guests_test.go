@@ -1,6 +1,0 @@
-package main
-
-// Some tasks have cores of their own.
-//
-//ci:cpus 6.12-v2
-//ci:skip 6.1-*
