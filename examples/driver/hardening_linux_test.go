@@ -119,6 +119,7 @@ func mustFailAs(t *testing.T, settings []string, want faults) {
 
 func TestSystemdHardeningSettings(t *testing.T) {
 	testsystemd.Require(t)
+	both := func(setting string) faults { return faults{"user": setting, "netns": setting} }
 	for _, c := range []struct {
 		settings string
 		want     faults
@@ -130,7 +131,15 @@ func TestSystemdHardeningSettings(t *testing.T) {
 		{"RestrictNamespaces=yes", faults{"netns": "RestrictNamespaces="}},
 		{"RestrictAddressFamilies=AF_UNIX", faults{"netns": "RestrictAddressFamilies="}},
 		{"RestrictAddressFamilies=none", faults{"netns": "RestrictAddressFamilies="}},
+		{"PrivateUsers=yes", both("PrivateUsers=")},
+		{"CapabilityBoundingSet=", both("CapabilityBoundingSet=")},
+		{"User=1000\nProtectProc=invisible", both("User=")},
+		{"DynamicUser=yes", both("DynamicUser=")},
+		{"SystemCallFilter=@system-service @mount", nil},
 		{"SystemCallFilter=@system-service\nSystemCallErrorNumber=EPERM", faults{"netns": "SystemCallFilter="}},
+		{"SystemCallFilter=~@privileged @resources", faults{"user": "SystemCallFilter="}},
+		// The filter kills the driver at its first mount, and systemd reports that as 31/SYS.
+		{"SystemCallFilter=@system-service", faults{"netns": "bad system call"}},
 	} {
 		t.Run(strings.ReplaceAll(c.settings, "\n", ","), func(t *testing.T) {
 			mustFailAs(t, []string{"Delegate=yes", c.settings}, c.want)
