@@ -72,6 +72,9 @@ func (s *starter) fail(err, rollbackErr error) error {
 	if step, ok := errors.AsType[*launch.StepError](err); ok {
 		e.Step, e.Err = step.Step, step.Err
 	}
+	if e.Step == launch.StepUser {
+		e.Err = sys.NameUnitSetting(e.Err, sys.CapSetUID|sys.CapSetGID)
+	}
 	if rollbackErr != nil {
 		e.Err = errs.Join(e.Err, fmt.Errorf("roll back: %w", rollbackErr))
 	}

@@ -20,11 +20,11 @@ import (
 )
 
 const (
-	stepUser  = "change user"
+	StepUser  = "change user"
 	maxGroups = 65536
 )
 
-var userStep = step{name: stepUser, calls: (*Program).changeUser}
+var userStep = step{name: StepUser, calls: (*Program).changeUser}
 
 // User is a set of credentials.
 type User struct {
@@ -50,7 +50,7 @@ func (p *Program) SetUser(name, group string, groups []string) error {
 	if err == nil && !u.isCaller(groups != nil) {
 		p.User = u
 	}
-	return Fail(stepUser, err)
+	return Fail(StepUser, err)
 }
 
 func findUser(name, group string, groups []string) (*User, error) {
