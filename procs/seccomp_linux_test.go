@@ -84,3 +84,8 @@ func TestSeccompOnAHostWithoutIt(t *testing.T) {
 		must.ErrorContains(t, err, "install the seccomp filter")
 	})
 }
+
+func TestSeccompTakesTheHelper(t *testing.T) {
+	spec := procs.Spec{Argv: sh("exit 7"), Sandbox: &sandbox.Policy{Seccomp: filterFor(unix.SECCOMP_RET_ALLOW, 0)}}
+	must.Eq(t, 1, helpersRun(t, func() { must.Eq(t, 7, wait(t, start(t, spec)).Code) }))
+}

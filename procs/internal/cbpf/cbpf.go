@@ -20,14 +20,14 @@ type Instruction struct {
 
 // The operations that a program may use. K is the operand of each.
 const (
-	opLoad         = 0x20
-	opAnd          = 0x54
-	opJump         = 0x05
-	opIfEqual      = 0x15
-	opIfGreater    = 0x25
-	opIfAtLeast    = 0x35
-	opIfAnyBitsSet = 0x45
-	opReturn       = 0x06
+	OpLoad         = 0x20
+	OpAnd          = 0x54
+	OpJump         = 0x05
+	OpIfEqual      = 0x15
+	OpIfGreater    = 0x25
+	OpIfAtLeast    = 0x35
+	OpIfAnyBitsSet = 0x45
+	OpReturn       = 0x06
 )
 
 // The layout of struct seccomp_data, which a program loads from.
@@ -92,16 +92,16 @@ func Decode(data []byte) (Program, error) {
 func (in Instruction) check(following int) error {
 	var skip uint32
 	switch in.Op {
-	case opReturn:
+	case OpReturn:
 		return nil
-	case opAnd:
-	case opLoad:
+	case OpAnd:
+	case OpLoad:
 		if in.K >= dataSize || in.K%4 != 0 {
 			return fmt.Errorf("seccomp has no word at offset %d", in.K)
 		}
-	case opJump:
+	case OpJump:
 		skip = in.K
-	case opIfEqual, opIfGreater, opIfAtLeast, opIfAnyBitsSet:
+	case OpIfEqual, OpIfGreater, OpIfAtLeast, OpIfAnyBitsSet:
 		skip = uint32(max(in.IfTrue, in.IfFalse))
 	default:
 		return fmt.Errorf("operation %#x is not supported", in.Op)
@@ -114,7 +114,7 @@ func (in Instruction) check(following int) error {
 
 // KillsThreads reports whether the program may end a thread and leave its process running.
 func (p Program) KillsThreads() bool {
-	return slices.ContainsFunc(p, func(in Instruction) bool { return in.Op == opReturn && Action(in.K)&^0xffff == KillThread })
+	return slices.ContainsFunc(p, func(in Instruction) bool { return in.Op == OpReturn && Action(in.K)&^0xffff == KillThread })
 }
 
 // Allows reports whether a decoded program lets a system call run, whatever its
@@ -139,15 +139,15 @@ func (p Program) follow(i int, arch, number uint32, starts []bool) bool {
 	var value uint32
 	for known := false; ; i++ {
 		switch in := p[i]; in.Op {
-		case opReturn:
+		case OpReturn:
 			return Action(in.K).Runs()
-		case opLoad:
+		case OpLoad:
 			if value, known = number, in.K == NumberOffset; in.K == ArchOffset {
 				value, known = arch, true
 			}
-		case opAnd:
+		case OpAnd:
 			value &= in.K
-		case opJump:
+		case OpJump:
 			i += int(in.K)
 		default:
 			switch {
@@ -165,11 +165,11 @@ func (p Program) follow(i int, arch, number uint32, starts []bool) bool {
 
 func (in Instruction) holds(value uint32) bool {
 	switch in.Op {
-	case opIfEqual:
+	case OpIfEqual:
 		return value == in.K
-	case opIfGreater:
+	case OpIfGreater:
 		return value > in.K
-	case opIfAtLeast:
+	case OpIfAtLeast:
 		return value >= in.K
 	}
 	return value&in.K != 0
