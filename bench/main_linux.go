@@ -33,6 +33,7 @@ type row struct {
 }
 
 var rows = []row{
+	{"run-v2", needV2, runV2},
 	{"life-v2", needV2, lifeV2},
 	{"life-v1", needV1, lifeV1},
 	{"stats-v1", needV1, statsV1},
@@ -44,7 +45,6 @@ var rows = []row{
 	{"reserve", needCpuset, reserveCore},
 	{"cpuset", 0, cpuSets},
 	{"size", 0, binarySize},
-	{"start", needV2, startV2},
 	{"supervisor", needAll, supervisorCost},
 	{"oom-v1", needV1, oomV1},
 	{"oom-v2", needGuest, oomV2},

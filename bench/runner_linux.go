@@ -49,7 +49,7 @@ func (r *runner) build(ctx context.Context, list []row) error {
 		}
 		return nil
 	}
-	err := build(".", "bin", ".", "./cmd/helper", "./cmd/join")
+	err := build(".", "bin", ".", "./cmd/helper")
 	if err == nil && has("size") {
 		err = errors.Join(build(".", "size", "./cmd/size/..."),
 			build(".", "size/stripped", "-ldflags=-s -w", "./cmd/size/base", "./cmd/size/all"),

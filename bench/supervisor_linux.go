@@ -49,7 +49,7 @@ func supervisorCost(w *worker) {
 	time.Sleep(idle)
 	used := cpuTime(supervisors) - before
 
-	emit(bounded("A supervisor's private memory, the largest of 10", fmt.Sprintf("%.2f MiB", largest), "under 3 MiB", largest < 3),
+	emit(bounded("A supervisor's private memory, the largest of 10", fmt.Sprintf("%.2f MiB", largest), "at most 1 MiB", largest <= 1),
 		cost("The same alone, when the binary's pages count as private", fmt.Sprintf("%.2f MiB", alone)),
 		bounded(fmt.Sprintf("CPU time of 10 idle supervisors in %v", idle), used.String(), "none", used == 0))
 }
@@ -89,7 +89,9 @@ func scaleSupervised(w *worker) {
 		var supervisors []int
 		start[i] = timed(names, func(name, dir string) {
 			g := must(parent.Create(w.ctx, name, limits))
-			task := must(procs.Start(w.ctx, procs.Spec{Argv: w.sleep, Cgroup: g, StateDir: dir, Helper: w.program("helper")}))
+			spec := realTask(w.sleep)
+			spec.Cgroup, spec.StateDir, spec.Helper = g, dir, w.program("helper")
+			task := must(procs.Start(w.ctx, spec))
 			supervisors = append(supervisors, procNumber(task.PID(), "status", "PPid"))
 			check(task.Close())
 		})

@@ -39,7 +39,9 @@ func work(scratch string, list []row, profiles string) {
 	} else {
 		expect(bytes.Contains(cmdline, []byte("corral.guest=1")), "a worker runs only in its own namespaces, or in a guest")
 	}
-	w := &worker{ctx: context.Background(), scratch: scratch, sleep: []string{must(exec.LookPath("sleep")), "3600"}}
+	ctx, cancel := context.WithCancel(context.Background()) // as a driver's can be, which costs a little
+	defer cancel()
+	w := &worker{ctx: ctx, scratch: scratch, sleep: []string{must(exec.LookPath("sleep")), "3600"}}
 	for _, row := range list {
 		w.parents = must(claimParents(w.ctx, filepath.Base(scratch), row.needs))
 		if profiles != "" {
