@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/shoenig/test"
@@ -470,16 +471,7 @@ func TestLaunchWaitsForItsProgramToBeClosed(t *testing.T) {
 		writer, err := os.OpenFile(path, os.O_WRONLY, 0)
 		must.NoError(t, err)
 		defer writer.Close()
-		// Each try opens the script, so the writer lets go after the first.
-		events, err := unix.InotifyInit1(unix.IN_CLOEXEC)
-		must.NoError(t, err)
-		defer unix.Close(events)
-		_, err = unix.InotifyAddWatch(events, path, unix.IN_OPEN)
-		must.NoError(t, err)
-		go func() {
-			_, _ = unix.Read(events, make([]byte, 64))
-			writer.Close()
-		}()
+		defer time.AfterFunc(100*time.Millisecond, func() { writer.Close() }).Stop()
 		task, err := r.start(t, procs.Spec{Argv: []string{path}})
 		must.Eq(t, 7, wait(t, keep(t, task, err)).Code)
 	})

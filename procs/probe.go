@@ -15,6 +15,8 @@ type Support struct {
 	NetNS         bool `json:"netns"`           // Spec.NetNS
 	LowerOOMScore bool `json:"lower_oom_score"` // any Spec.OOMScoreAdj, not only a higher one
 	RaiseRlimits  bool `json:"raise_rlimits"`   // hard limits above the caller's
+	Isolation     bool `json:"isolation"`       // sandbox.Isolation, without UserNS
+	UserNS        bool `json:"user_ns"`         // sandbox.Isolation, with UserNS
 
 	// ForeignExit is whether Wait can learn the status of a process that another
 	// reaps: an adopted one, or one whose supervisor or starter has died.
@@ -23,8 +25,7 @@ type Support struct {
 	Sandbox sandbox.Support `json:"sandbox"`
 }
 
-// Probe finds out by trying, in helpers that run no program. If Helper is false,
-// so are the fields from Terminal to RaiseRlimits, which it then cannot try. It
+// Probe finds out by trying, in children that run no program. It
 // fails on a host without pidfds or a usable /proc.
 func Probe(ctx context.Context) (Support, error) {
 	s, err := probe(ctx)

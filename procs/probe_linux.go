@@ -41,6 +41,9 @@ func probe(ctx context.Context) (s Support, err error) {
 		if child != nil {
 			_ = child.Signal(unix.SIGKILL) // in case ctx ended
 			s.ForeignExit = reapAndAsk(child)
+			if child.Init != nil {
+				child.Init.Discard(context.WithoutCancel(ctx))
+			}
 		}
 		if isShortage(failure) {
 			err = failure // which says nothing about the host
@@ -50,7 +53,8 @@ func probe(ctx context.Context) (s Support, err error) {
 	}
 	through := func(helper string) func(*launch.Program) (*launch.Child, error) {
 		return func(p *launch.Program) (*launch.Child, error) {
-			child, _, err := p.Start(ctx, helper)
+			p.Helper = helper
+			child, _, err := p.Start(ctx)
 			return child, err
 		}
 	}
@@ -68,6 +72,8 @@ func probe(ctx context.Context) (s Support, err error) {
 	s.LowerOOMScore = try(Spec{OOMScoreAdj: new(-1000)}, helper)
 	s.RaiseRlimits = try(Spec{Rlimits: []Rlimit{{Resource: "msgqueue", Hard: RlimitInfinity}}}, helper)
 	s.NetNS = try(Spec{NetNS: "/proc/thread-self/ns/net"}, helper)
+	s.Isolation = try(Spec{Sandbox: &sandbox.Policy{Isolation: &sandbox.Isolation{PID: true, ReadOnlyRoot: true}}}, helper)
+	s.UserNS = try(Spec{Sandbox: &sandbox.Policy{Isolation: &sandbox.Isolation{PID: true, ReadOnlyRoot: true, UserNS: new(sandbox.UserNS)}}}, helper)
 	s.Terminal = try(Spec{Terminal: new(TerminalSize)}, helper)
 	return s, errs.Join(err, ctx.Err())
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
 )
@@ -58,11 +56,6 @@ func (s *starter) killChild(ctx context.Context) error {
 	family.AddOpen(child.FD)
 	// The child may join, and fork, just after the cgroup has been emptied.
 	err = errs.Join(err, kill(), s.cgroup.kill(ctx))
-	_ = child.Signal(unix.SIGKILL) // which works even if all that failed
-	if child.Wait(ctx) != nil {
-		go child.Reap() //nolint:errcheck // it is stuck in the kernel, and err says so
-	} else {
-		_, _ = child.Reap() // its status does not matter
-	}
+	child.Discard(ctx) // which works even if all that failed
 	return err
 }

@@ -24,7 +24,7 @@ import (
 )
 
 // mustFail checks that a start fails at a step, and leaves nothing behind.
-func mustFail(t *testing.T, ctx context.Context, spec procs.Spec, step string, cause error) {
+func mustFail(t *testing.T, ctx context.Context, spec procs.Spec, step string, cause error, says ...string) {
 	t.Helper()
 	before := holdings()
 	task, err := procs.Start(ctx, spec)
@@ -41,6 +41,9 @@ func mustFail(t *testing.T, ctx context.Context, spec procs.Spec, step string, c
 	must.Eq(t, before, holdings())
 	if spec.StateDir != "" {
 		must.DirNotExists(t, spec.StateDir)
+	}
+	for _, text := range says {
+		must.ErrorContains(t, err, text)
 	}
 }
 

@@ -15,11 +15,11 @@ func (s *Spec) configure(p *launch.Program) error {
 		p.SetExtraFiles(s.ExtraFiles),
 		p.SetCommand(s.Argv, s.Env),
 		s.check(),
+		p.SetSandbox(s.Sandbox),
 		p.SetDir(s.Dir),
 		p.SetNetNS(s.NetNS),
 		p.SetOOMScore(s.OOMScoreAdj),
 		p.SetUmask(s.Umask),
-		p.SetSandbox(s.Sandbox),
 		p.SetDieWithCaller(s.DieWithCaller),
 		p.SetUser(s.User, s.Group, s.Groups),
 	)

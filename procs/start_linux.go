@@ -55,12 +55,15 @@ func (s *starter) run(ctx context.Context, configure func() error) (*Task, error
 		err = s.prepare(ctx)
 	}
 	if err == nil {
-		err = s.launchWhenClosed(ctx)
+		err = s.launchUnlessBusy(ctx)
 	}
 	if err == nil {
 		err = s.confirm(ctx)
 	}
 	if err != nil {
+		if s.beside.check() == nil && ctx.Err() == nil && errors.Is(s.beside.checkRunning(), ErrGone) && !errors.Is(err, fs.ErrInvalid) {
+			err = launch.Fail(launch.StepJoin, ErrGone) // and its namespaces with it
+		}
 		rollbackErr := s.rollBack(ctx)
 		return nil, s.fail(s.cgroup.explain(ctx, err), rollbackErr)
 	}
@@ -87,10 +90,11 @@ func (s *starter) fail(err, rollbackErr error) error {
 // prepare does what can be refused first, and what evicts last.
 func (s *starter) prepare(ctx context.Context) (err error) {
 	p := &s.program
+	p.Helper = s.spec.Helper
 	if _, err := proc.BootID(); err != nil {
 		return err
 	}
-	if err := p.AwaitFileSystems(ctx, s.spec.StateDir, s.spec.Helper); err != nil {
+	if err := p.AwaitFileSystems(ctx, s.spec.StateDir); err != nil {
 		return err
 	}
 	if err := p.Prepare(); err != nil {
@@ -145,13 +149,18 @@ func (s *starter) takeStateDir(ctx context.Context) (err error) {
 	return fmt.Errorf("%s is %w by task %d", s.spec.StateDir, ErrOccupied, old.Process.PID)
 }
 
-// launchWhenClosed tries again while the program is open for writing.
-func (s *starter) launchWhenClosed(ctx context.Context) (err error) {
+// launchUnlessBusy tries again while the program is open for writing, or the like.
+func (s *starter) launchUnlessBusy(ctx context.Context) error {
+	err := s.launch(ctx)
+	if !errors.Is(err, launch.ErrBusy) {
+		return err
+	}
 	_, pollErr := sys.PollFor(ctx, busyTimeout, func() (bool, error) {
-		if err = s.launch(ctx); !errors.Is(err, unix.ETXTBSY) {
-			return true, nil
+		if err := s.killChild(ctx); err != nil {
+			return false, err
 		}
-		return false, s.killChild(ctx)
+		err = s.launch(ctx)
+		return !errors.Is(err, launch.ErrBusy), nil
 	})
 	if pollErr != nil {
 		return launch.Fail(StepExec, errs.Join(errors.Unwrap(err), pollErr))
@@ -165,8 +174,10 @@ func (s *starter) launch(ctx context.Context) (err error) {
 		s.child = s.supervisor.Child
 		return err
 	}
-	if s.child, s.record.Started, err = s.program.Start(ctx, s.spec.Helper); err == nil {
-		s.record.Process = s.child.ID()
+	if s.child, s.record.Started, err = s.program.Start(ctx); err == nil {
+		if s.record.Process = s.child.ID(); s.child.Init != nil {
+			s.record.Init = new(s.child.Init.ID())
+		}
 		s.record.Setting, err = s.program.Store()
 	}
 	return err

@@ -282,6 +282,8 @@ func (t *Task) awaitSuccessor(ctx context.Context) {
 func (t *Task) kill(ctx context.Context) error {
 	inTurn(t.noteKill)
 	t.swept.Store(true)
+	t.killInit()
+	defer t.awaitInit(ctx)
 	var owns bool
 	err := t.family.AwaitToKill(ctx, func() (err error) {
 		owns, err = t.inCgroup(ctx, func(g *cgfs.Group) error { return t.killCgroup(ctx, g) })
@@ -345,6 +347,9 @@ func (t *Task) endSupervisor(ctx context.Context) error {
 // session ID cannot be reused while its leader is a zombie. There is no second chance, so it
 // waits for descriptors, unless the task is let go.
 func (t *Task) meetOrphans() {
+	if t.record.Init != nil {
+		return // it has them
+	}
 	left, _ := t.family.AwaitScan(t.open) // Stop scans again, and reports what fails
 	if len(left) > 0 && t.beside != nil {
 		_, _ = t.beside.family.AwaitScan(t.beside.open) // they are the task's too

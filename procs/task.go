@@ -48,6 +48,9 @@ const (
 	// ByCgroup loses nothing: the task has a cgroup to itself.
 	ByCgroup Containment = "cgroup"
 
+	// ByNamespace loses nothing either: the task has a PID namespace.
+	ByNamespace Containment = "namespace"
+
 	// BySupervisor loses no orphan for as long as the supervisor lives.
 	BySupervisor Containment = "supervisor"
 

@@ -56,6 +56,9 @@ func newTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor *proc.
 	if supervisor != nil {
 		t.family.SetKeeper(record.Supervisor.Process)
 	}
+	if record.Init != nil {
+		t.family.SetInit(*record.Init)
+	}
 	return t
 }
 
@@ -72,6 +75,7 @@ func alive(fd *proc.FD) bool { return fd != nil && fd.Running() }
 // has nothing to reap, Close ends it sooner.
 func (t *Task) watch() {
 	defer close(t.watched)
+	defer t.reapInit()
 	defer t.closeProcesses()
 	ctx := t.open
 	if t.child != nil {
@@ -107,7 +111,7 @@ func (t *Task) supervisorEnds(ctx context.Context) bool {
 	if !alive(t.supervisor) {
 		return true
 	}
-	if below, err := proc.Descendants(t.supervisor.ID().PID); ignoreGone(err) != nil || slices.ContainsFunc(below, proc.Stat.Alive) {
+	if below, err := proc.Descendants(t.supervisor.ID().PID); ignoreGone(err) != nil || slices.ContainsFunc(slices.DeleteFunc(below, t.isInit), proc.Stat.Alive) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, supervisorTimeout)
@@ -254,6 +258,9 @@ func (t *Task) hasMark(g *cgfs.Group) (bool, error) {
 func (t *Task) containment() Containment {
 	if owns, _ := t.ownsCgroup(); owns { // in doubt, promise less
 		return ByCgroup
+	}
+	if t.initLives() {
+		return ByNamespace
 	}
 	if alive(t.supervisor) {
 		return BySupervisor

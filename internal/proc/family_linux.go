@@ -30,6 +30,7 @@ type Family struct {
 	members  map[int]ID
 	sessions map[int]bool
 	keeper   ID
+	init     ID
 
 	lent      map[int]*FD // see AddOpen
 	hidden    map[int]*FD
@@ -92,6 +93,14 @@ func (f *Family) SetKeeper(id ID) {
 	f.keeper = id
 }
 
+// SetInit names the init of the PID namespace that holds the members. Its descendants are
+// members, though it is none.
+func (f *Family) SetInit(id ID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.init = id
+}
+
 // Release closes the pidfds of hidden members. Later scans keep none.
 func (f *Family) Release() {
 	f.mu.Lock()
@@ -146,9 +155,11 @@ func (f *Family) scan(whole bool) ([]Stat, error) {
 		kept = !all[0].Exiting()
 		all = all[1:]
 	}
+	// The kernel gives an init every orphan of its namespace, and kills them when it ends.
+	all = slices.DeleteFunc(all, func(s Stat) bool { return s.PID == f.init.PID && s.Start == f.init.Start })
 	// The caller could be beneath an orphan, unless the family is beneath the caller.
 	self := os.Getpid()
-	if f.updateSessions(all); whole || !allBeneath(self, all) {
+	if f.updateSessions(all); f.init.PID == 0 && (whole || !allBeneath(self, all)) {
 		orphans, err := f.orphans(all, kept)
 		if err != nil {
 			return nil, err
@@ -177,11 +188,14 @@ func (f *Family) scan(whole bool) ([]Stat, error) {
 	return slices.DeleteFunc(all, func(s Stat) bool { return !s.Alive() }), err
 }
 
-// roots returns the keeper and the known members, as far as they still exist. A member is
+// roots returns the keeper, the init and the known members, as far as they still exist. A member is
 // doubtful if its PID is that of a hidden process which cannot be identified.
 func (f *Family) roots() (roots []Stat, doubtful []ID, err error) {
-	if f.keeper.PID != 0 {
-		if s, err := f.keeper.exactStat(); err == nil {
+	for _, id := range []ID{f.keeper, f.init} {
+		if id.PID == 0 {
+			continue
+		}
+		if s, err := id.exactStat(); err == nil {
 			roots = append(roots, s)
 		} else if !unseen(err) {
 			return nil, nil, err

@@ -81,7 +81,8 @@ func needLandlock(t *testing.T) sandbox.Support {
 	support, err := sandbox.Probe()
 	must.NoError(t, err)
 	if support.Landlock == 0 {
-		must.False(t, testenv.InGuest(), must.Sprint("every guest has Landlock"))
+		release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+		must.False(t, testenv.InGuest() && !strings.HasPrefix(string(release), "5.10."), must.Sprint("every later guest has Landlock"))
 		t.Skip("needs Landlock")
 	}
 	return support

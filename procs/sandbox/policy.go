@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,6 +37,9 @@ type Policy struct {
 
 	// Seccomp, if not nil, filters the task's system calls. It implies NoNewPrivs.
 	Seccomp *Filter `json:"seccomp,omitempty"`
+
+	// Isolation, if not nil, gives the task at least a mount namespace of its own.
+	Isolation *Isolation `json:"isolation,omitempty"`
 }
 
 // Capabilities is a task's capability set. The zero value drops them all.
@@ -60,7 +64,11 @@ type Capabilities struct {
 //
 // Each path must be absolute, valid UTF-8 and at most 4,095 bytes long, and must
 // exist when the task starts; there may be 1,024 in all. Symbolic links are
-// followed at each start, so list no path that a task can replace with one.
+// followed at each start, so list no path that an earlier task could have replaced with
+// one. A command from Exec gets only the files that its task got.
+//
+// A grant for something beneath /proc lasts as long as the task's supervisor or, without
+// one, its caller. With Isolation.PID, grant all of /proc rather than /proc/self.
 type Paths struct {
 	// Read is what the task may read and list.
 	Read []string `json:"read,omitzero"`
@@ -89,7 +97,7 @@ func (p *Policy) Validate() error {
 	if err := p.Capabilities.validate(); err != nil {
 		return fmt.Errorf("sandbox: %w", err)
 	}
-	if err := p.Paths.validate(); err != nil {
+	if err := cmp.Or(p.Paths.validate(), p.Isolation.validate()); err != nil {
 		return fmt.Errorf("sandbox: %w: %w", err, fs.ErrInvalid)
 	}
 	return p.Seccomp.validateWith(p.Capabilities)
@@ -127,15 +135,22 @@ func (p *Paths) validate() error {
 		return fmt.Errorf("%d paths are more than %d", n, maxPaths)
 	}
 	for _, path := range slices.Concat(p.Read, p.Write, p.Execute) {
-		switch {
-		case len(path) > maxPathLen:
-			return fmt.Errorf("path %.40q... is longer than %d bytes", path, maxPathLen)
-		case !strings.HasPrefix(path, "/"):
-			return fmt.Errorf("path %q is not absolute", path)
-		case strings.Contains(path, "\x00") || !utf8.ValidString(path):
-			// JSON would turn invalid UTF-8 into the name of another file.
-			return fmt.Errorf("path %q holds a NUL or invalid UTF-8", path)
+		if err := checkPath(path); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func checkPath(path string) error {
+	switch {
+	case len(path) > maxPathLen:
+		return fmt.Errorf("path %.40q... is longer than %d bytes", path, maxPathLen)
+	case !strings.HasPrefix(path, "/"):
+		return fmt.Errorf("path %q is not absolute", path)
+	case strings.Contains(path, "\x00") || !utf8.ValidString(path):
+		// JSON would turn invalid UTF-8 into the name of another file.
+		return fmt.Errorf("path %q holds a NUL or invalid UTF-8", path)
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package launch
 import (
 	"fmt"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -47,7 +46,7 @@ func (p *Program) keptCapabilities() (keep capset.Set, limited bool, err error) 
 // checkCapabilities is repeated by a helper, which may have inherited fewer.
 func (p *Program) checkCapabilities() error {
 	keep, _, err := p.keptCapabilities()
-	if keep == 0 || err != nil {
+	if keep == 0 || p.hasUserNS() || err != nil { // a new user namespace has them all
 		return err
 	}
 	held, err := capset.Grantable()
@@ -61,8 +60,8 @@ func (p *Program) checkCapabilities() error {
 // than this process.
 func (p *Program) losesPrivilege() bool {
 	keep, limited, _ := p.keptCapabilities() // the steps report an error
-	if p.User != nil || !limited {
-		return p.User != nil
+	if changes := p.User != nil || p.hasUserNS(); changes || !limited {
+		return changes
 	}
 	now, err := capset.Current()
 	return err != nil || now.Permitted&^keep != 0
@@ -72,6 +71,12 @@ func (p *Program) shrinkBoundingSet(s *script) error {
 	keep, limited, err := p.keptCapabilities()
 	if !limited || err != nil {
 		return err
+	}
+	if p.hasUserNS() {
+		for n := range (^keep).All() {
+			s.call("shrink the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, n).tolerate(unix.EINVAL) // past the last
+		}
+		return nil
 	}
 	if err := p.checkCapabilities(); err != nil {
 		return err
@@ -108,23 +113,23 @@ func (p *Program) dropPrivileges(s *script) error {
 		// parent before the child has left.
 		s.call("forbid tracing", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
 	}
-	uid := uint32(os.Geteuid())
-	if p.User != nil {
-		uid = p.User.UID
+	u, err := p.insideUser()
+	if err != nil {
+		return err
 	}
 	keep, limited, err := p.keptCapabilities()
-	if !limited && (p.User == nil || uid == 0) || err != nil {
+	if !limited && (u.UID == 0 || !p.losesPrivilege()) || err != nil {
 		return err
 	}
 	// Root gets the bounding set from execve, and anybody else the ambient set.
 	ambient := keep
-	if uid == 0 {
+	if u.UID == 0 {
 		const noRoot = 1 // SECBIT_NOROOT
 		securebits, err := unix.PrctlRetInt(unix.PR_GET_SECUREBITS, 0, 0, 0, 0)
 		if err != nil {
 			return fmt.Errorf("read securebits: %w", err)
 		}
-		if securebits&noRoot == 0 {
+		if securebits&noRoot == 0 || p.hasUserNS() {
 			ambient = 0 // inheritable ones would outlast the task's own setuid
 		}
 	}

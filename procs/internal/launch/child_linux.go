@@ -11,13 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/children"
 )
 
 // A Child is a process that the caller must [Child.Reap].
 type Child struct {
 	*proc.FD
+	Init *Child // of its PID namespace, if it has one; it ends only after this is reaped
+
 	held   []int // descriptors that stay open until then
+	memory any   // that it may still be using
 	reaped bool
 }
 
@@ -71,10 +75,36 @@ func (c *Child) Reap() (syscall.WaitStatus, error) {
 	return status, err
 }
 
-// diedBeforeExec tells a death from an execve, which look the same to a parent that
-// waits for its memory or a socket to be let go.
-func diedBeforeExec(s proc.Stat) bool {
-	return s.Exiting() && (s.NeverExeced() || s.Name == helperComm)
+// Discard kills and reaps the child and its init. One that is stuck in the kernel until
+// ctx ends is reaped when it comes out.
+func (c *Child) Discard(ctx context.Context) {
+	if c.Init != nil {
+		_ = c.Init.Signal(unix.SIGKILL) // fails if it has been reaped
+		defer c.Init.Discard(ctx)
+	}
+	if _ = c.Signal(unix.SIGKILL); c.Wait(ctx) != nil {
+		go c.Reap() //nolint:errcheck // nobody is left to tell
+	} else {
+		_, _ = c.Reap() // its status does not matter
+	}
+}
+
+// awaitExec tells a death from an execve, which look the same to a parent that waits for
+// its memory or a socket to be let go. The kernel also wakes that parent a moment before
+// the child has left the memory, whose environment /proc shows until then.
+//
+// It begins with a stat that has just been read. One that cannot be read is passed.
+func (c *Child) awaitExec(ctx context.Context, s proc.Stat) error {
+	return Fail(StepExec, sys.Poll(ctx, func() (bool, error) {
+		if s.Exiting() && (s.NeverExeced() || s.Name == helperComm) {
+			return false, ErrDied
+		}
+		done := !s.NeverExeced()
+		if !done {
+			s, _ = c.ID().Stat()
+		}
+		return done, nil
+	}))
 }
 
 // explainDeath adds to ErrDied how the child ended.

@@ -20,36 +20,70 @@ var errNoClone = errors.New("this host cannot clone the child as asked")
 // A clone runs a script in a child, and waits until that has called execve.
 type clone struct {
 	script
-	args  vfork.Args
-	pidfd atomic.Int32 // the kernel sets it, and the PID in birth, before the child runs
+	args vfork.Args
+
+	// Task runs the program. With a PID namespace a go-between forks it and the init.
+	task, init, goBetween process
 }
 
-// newClone writes the script for a child that shares this process's memory. The child is
-// born in the program's v2 cgroup, if it has one and intoCgroup is set; otherwise it
-// joins that by a write, which is much slower.
+// A process is one that a clone may make. The kernel sets both fields before it runs.
+type process struct {
+	pid   *int32 // 0 until then
+	pidfd atomic.Int32
+}
+
+func (p *process) PID() int { return int(atomic.LoadInt32(p.pid)) }
+
+// kill does nothing until there is a PID, since the pidfd may yet be withdrawn.
+func (p *process) kill() {
+	if p.PID() != 0 {
+		_ = unix.PidfdSendSignal(int(p.pidfd.Load()), unix.SIGKILL, nil, 0) // fails if it has ended
+	}
+}
+
+// newClone writes the script. The task is born in the program's v2 cgroup, if it has one
+// and intoCgroup is set; otherwise it joins that by a write, which is much slower.
+//
+// With a nil r the child shares this process's memory. Otherwise this is a helper, and
+// the child is that of the helper's parent. It then gets a copy of the memory, and
+// reports in r. The OOM killer spares a child that shares its parent's memory, but would
+// take this one and the helper together, and count that in the caller's cgroup.
 func newClone(p *Program, socket int, intoCgroup bool, r *report) (*clone, error) {
-	c := &clone{script: script{files: &p.Files, socket: socket, report: r, calls: make([]vfork.Call, 0, 128), labels: make([]label, 0, 48)}}
-	c.pidfd.Store(-1)
-	c.args = vfork.Args{
-		// The child shares the table of descriptors at first, so that if it is born
-		// frozen it keeps nobody's pipe or lock open.
-		Flags:      unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_CLEAR_SIGHAND | unix.CLONE_FILES | unix.CLONE_PIDFD | unix.CLONE_PARENT_SETTID,
-		PidFD:      uint64(c.address(at(&c.pidfd))),
-		ParentTID:  uint64(c.address(at(&c.birth.PID))),
-		ExitSignal: uint64(unix.SIGCHLD),
+	// A child shares the table of descriptors at first, so that if it is born frozen
+	// it keeps nobody's pipe or lock open.
+	var flags uint64 = unix.CLONE_VFORK | unix.CLONE_CLEAR_SIGHAND | unix.CLONE_FILES | unix.CLONE_PIDFD | unix.CLONE_PARENT_SETTID
+	first := flags | unix.CLONE_PARENT
+	if r == nil {
+		flags |= unix.CLONE_VM
+		first, r = flags, new(report)
+	}
+	c := &clone{script: script{files: &p.Files, socket: socket, report: r, calls: make([]vfork.Call, 0, 96), labels: make([]label, 0, 32)}}
+	c.task.pid, c.init.pid, c.goBetween.pid = &r.birth.PID, &r.birth.Init, &r.birth.GoBetween
+	task := &c.args
+	if c.args = c.argsFor(&c.task, first); p.hasPIDNS() {
+		task, c.args = &c.forks.task, c.argsFor(&c.goBetween, first)
+		c.forks.task, c.forks.init = c.argsFor(&c.task, flags|unix.CLONE_PARENT), c.argsFor(&c.init, flags|unix.CLONE_PARENT|unix.CLONE_VM)
 	}
 	if c.inCgroup = intoCgroup && p.Cgroup != nil && p.Cgroup.Unified != 0; c.inCgroup {
-		c.args.Flags |= unix.CLONE_INTO_CGROUP
-		c.args.Cgroup = uint64(p.Files.number(p.Cgroup.Unified))
+		task.Flags |= unix.CLONE_INTO_CGROUP
+		task.Cgroup = uint64(p.Files.number(p.Cgroup.Unified))
 	}
-	return c, p.write(&c.script)
+	if err := p.write(&c.script); err != nil {
+		c.own.Close()
+		return nil, err
+	}
+	return c, nil
 }
 
-// newSibling is newClone for a helper. The child is that of the helper's parent.
-//
-// It gets a copy of the helper's memory, and shares only what it reports in. The OOM
-// killer spares a child that shares its parent's memory, but would take this one and
-// the helper together, and count that in the caller's cgroup.
+func (c *clone) argsFor(p *process, flags uint64) vfork.Args {
+	args := vfork.Args{Flags: flags, PidFD: uint64(c.address(at(&p.pidfd))), ParentTID: uint64(c.address(at(p.pid)))}
+	if flags&unix.CLONE_PARENT == 0 { // else it gets its sibling's
+		args.ExitSignal = uint64(unix.SIGCHLD)
+	}
+	return args
+}
+
+// newSibling is newClone for a helper.
 func newSibling(p *Program, socket int, intoCgroup bool) (*clone, error) {
 	r, err := shared[report](1)
 	if err != nil {
@@ -59,8 +93,6 @@ func newSibling(p *Program, socket int, intoCgroup bool) (*clone, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.args.Flags = c.args.Flags&^unix.CLONE_VM | unix.CLONE_PARENT
-	c.args.ExitSignal = 0 // it gets the helper's
 	calls, err := shared[vfork.Call](len(c.calls))
 	copy(calls, c.calls)
 	c.memory, c.calls = append(c.memory, c.calls), calls
@@ -76,12 +108,13 @@ func shared[T any](count int) ([]T, error) {
 	return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), count), nil
 }
 
-// run returns when the child has called execve or ended. There is a child to reap if
-// pid is not 0.
+// run returns when the task has called execve or ended. Whatever it returns, each
+// process that has a PID is there to be reaped, and c must live until then.
 //
-// If ctx ends while the child is held up, as in a cgroup that has just been frozen,
-// the child is killed; and rescue, if not nil, is called until it has died.
-func (c *clone) run(ctx context.Context, rescue func(pid int)) (pid int, err error) {
+// If ctx ends while the task is held up, as in a cgroup that has just been frozen, it is
+// killed; and rescue, if not nil, is called until it has died.
+func (c *clone) run(ctx context.Context, rescue func(pid int)) error {
+	defer c.own.Close()
 	returned, watched := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(watched)
@@ -91,33 +124,33 @@ func (c *clone) run(ctx context.Context, rescue func(pid int)) (pid int, err err
 				return
 			case <-time.After(pause):
 			}
-			// Until there is a PID, the pidfd may yet be withdrawn. The PID is safe
-			// to use, since nobody reaps the child before run returns.
-			if pid := atomic.LoadInt32(&c.birth.PID); pid != 0 {
-				_ = unix.PidfdSendSignal(int(c.pidfd.Load()), unix.SIGKILL, nil, 0) // fails if it has ended
-				if rescue != nil {
-					rescue(int(pid))
-				}
+			c.init.kill()
+			// The PID is safe to use, since nobody reaps it before run returns.
+			if c.task.kill(); rescue != nil && c.task.PID() != 0 {
+				rescue(c.task.PID())
 			}
 		}
 	})
-	pid, errno := vfork.Clone(&c.args, c.calls, &c.failed)
+	_, errno := vfork.Clone(&c.args, c.calls, &c.failed)
 	runtime.KeepAlive(c)
 	close(returned)
 	if !stop() {
 		<-watched
-		if pid != 0 {
-			return pid, Fail(StepClone, ctx.Err())
-		}
+		return Fail(StepClone, ctx.Err())
 	}
 	switch {
 	case errno != 0:
 		// The kernel lacks clone3, a filter hides it, or the cgroup refuses. What
 		// is tried next will say why, if it fails too.
-		return 0, errors.Join(errNoClone, os.NewSyscallError("clone3", unix.Errno(errno)))
-	case !c.calls[0].Begun:
+		*c.task.pid, *c.goBetween.pid = 0, 0
+		return errors.Join(errNoClone, os.NewSyscallError("clone3", unix.Errno(errno)))
+	case c.failed:
+	case c.firstOfTask > 0 && !c.calls[c.firstOfTask-1].Begun:
+		c.task.kill() // the go-between has died, so it may still be on its way
+		return Fail(stepFork, ErrDied)
+	case !c.calls[c.firstOfTask].Begun:
 		// Some kernels kill every clone into a cgroup whose cgroup.kill was ever written.
-		return pid, errNoClone
+		return errNoClone
 	}
-	return pid, c.outcome()
+	return c.outcome()
 }

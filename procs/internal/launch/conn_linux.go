@@ -18,48 +18,21 @@ import (
 	"github.com/corral/corral/internal/proc"
 )
 
-// A helper and its parent talk over a socket, in this order:
-//
-//  1. The parent sends an order.
-//  2. The process that will be the program announces itself, with a bare header.
-//  3. The parent takes note of it, and sends one byte to let it go on.
-//  4. The helper replies. If it has become the program, execve closes the socket.
-//
-// So whoever dies, and whenever, no program runs that the parent does not know.
-var (
-	announceStep    = step{name: StepClone, calls: (*Program).announce}
-	awaitParentStep = step{name: StepClone, calls: (*Program).awaitParent}
-)
-
-func (*Program) announce(s *script) error {
-	if s.socket != 0 {
-		s.call("announce the process", unix.SYS_WRITE, s.socket, at(&s.birth), headerSize)
-	}
-	return nil
-}
-
-func (*Program) awaitParent(s *script) error {
-	if s.socket != 0 {
-		read := s.call("wait for the caller", unix.SYS_READ, s.socket, at(new(byte)), 1)
-		s.fail("wait for the caller", func() error { return io.ErrUnexpectedEOF })
-		read.ifPositiveSkipToHere()
-	}
-	return nil
-}
-
-// protocol changes with any change to the above, to an order or to a reply. A
+// protocol changes with any change to the handshake, to an order or to a reply. A
 // dedicated helper binary may have been built from another version than its caller.
 const protocol = 2
 
-// A header comes before a JSON body of Length bytes, or announces a process. A negative
-// PID is that of a child that ran nothing, and only needs reaping.
+// A header comes before a JSON body of Length bytes, or is a step of the handshake. A
+// negative PID is that of a child which is of no more use, to be killed and reaped.
 type header struct {
-	Length uint32
-	PID    int32
+	Length               uint32
+	PID, Init, GoBetween int32
+	Ready                bool
+	_                    [3]byte
 }
 
 const (
-	headerSize = 8
+	headerSize = 20
 	maxBody    = 64 << 20
 )
 
@@ -77,7 +50,7 @@ type reply struct {
 }
 
 var kinds = []error{
-	ErrDied, cgfs.ErrGone, cgfs.ErrInternalProcesses, proc.ErrGone, exec.ErrNotFound, errors.ErrUnsupported,
+	ErrDied, ErrBusy, cgfs.ErrGone, cgfs.ErrInternalProcesses, proc.ErrGone, exec.ErrNotFound, errors.ErrUnsupported,
 	fs.ErrInvalid, fs.ErrPermission, fs.ErrNotExist, unix.E2BIG,
 }
 

@@ -21,6 +21,10 @@ var (
 	// The program gets Stdio and Extra, and no other descriptor.
 	descriptorsStep = step{name: StepStdio, calls: (*Program).placeDescriptors}
 
+	// What the steps needed is closed before the task's paths are followed, or one such
+	// as /proc/self/fd/7 would lead to the host.
+	closeRestStep = step{name: StepStdio, calls: (*Program).closeRest}
+
 	// It leads a session of its own, and has a controlling terminal only if it asks.
 	sessionStep = step{name: StepStdio, calls: (*Program).newSession}
 )
@@ -45,18 +49,20 @@ func (p *Program) SetExtraFiles(files []*os.File) (err error) {
 
 func (p *Program) placeDescriptors(s *script) error {
 	given := slices.Concat(p.Stdio[:], p.Extra)
-	var kept []int // for later steps; execve closes them
+	var kept []int // for later steps
 	for i, fd := range p.Files.Numbers {
 		if !slices.Contains(given, FD(i+1)) {
 			kept = append(kept, fd)
 		}
 	}
-	if s.socket != 0 {
-		kept = append(kept, s.socket)
+	for _, fd := range []int{s.socket, s.toInit} {
+		if fd != 0 {
+			kept = append(kept, fd)
+		}
 	}
 	if !s.inPlace {
 		// This gives the child a table of its own, and copies no more than it must.
-		highest := max(slices.Max(p.Files.Numbers), s.socket)
+		highest := max(slices.Max(p.Files.Numbers), s.socket, s.toInit)
 		s.call("close_range", unix.SYS_CLOSE_RANGE, highest+1, uintptr(math.MaxUint32), unix.CLOSE_RANGE_UNSHARE).explain(explainCloseRange)
 	}
 	for to, from := range given {
@@ -69,17 +75,28 @@ func (p *Program) placeDescriptors(s *script) error {
 	if s.inPlace {
 		return nil
 	}
-	// A helper's are not closed on exec, since it inherited them.
+	// A child that waits must not hold another goroutine's pipe or script open.
 	next := len(given)
 	for _, fd := range slices.Sorted(slices.Values(kept)) {
 		if next < fd {
 			s.call("close_range", unix.SYS_CLOSE_RANGE, next, fd-1, 0)
 		}
-		if next = fd + 1; s.socket != 0 {
-			s.call("fcntl", unix.SYS_FCNTL, fd, unix.F_SETFD, unix.FD_CLOEXEC)
-		}
+		next = fd + 1
 	}
 	s.call("close_range", unix.SYS_CLOSE_RANGE, next, uintptr(math.MaxUint32), 0)
+	return nil
+}
+
+func (p *Program) closeRest(s *script) error {
+	if s.inPlace {
+		return nil // execve does
+	}
+	for i, fd := range p.Extra {
+		if fd == 0 {
+			s.call("close", unix.SYS_CLOSE, 3+i).tolerate(anyErrno)
+		}
+	}
+	s.call("close_range", unix.SYS_CLOSE_RANGE, 3+len(p.Extra), uintptr(math.MaxUint32), 0)
 	return nil
 }
 

@@ -29,6 +29,9 @@ const (
 // ErrDied means that a process ended on its way to the program, and did not say why.
 var ErrDied = errors.New("it died before the program ran")
 
+// ErrBusy marks a failure that is worth trying again soon.
+var ErrBusy = errors.New("busy")
+
 // Fail returns err as a failure of step, unless it is nil or has a step already.
 func Fail(step string, err error) error {
 	if _, named := err.(*StepError); named || err == nil { //nolint:errorlint // only the outermost counts

@@ -17,6 +17,7 @@ import (
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/procs/internal/taskstate"
+	"github.com/corral/corral/procs/internal/vfork"
 )
 
 // StepExec is the step of finding and executing the program.
@@ -24,7 +25,12 @@ const StepExec = "exec"
 
 const maxArgBytes = 6 << 20 // the most that any kernel takes
 
-var execStep = step{StepExec, (*Program).findProgram, (*Program).execute}
+var (
+	// The caller searches PATH, unless only the child can see what is there.
+	searchPathStep = step{StepExec, (*Program).findProgram, (*Program).searchPath}
+
+	execStep = step{name: StepExec, calls: (*Program).execute}
+)
 
 // Strings are arguments or an environment. Their JSON form keeps any byte.
 type Strings []string
@@ -123,6 +129,12 @@ func (p *Program) findProgram() error {
 	if p.Path = taskstate.Text(p.Argv[0]); strings.Contains(p.Argv[0], "/") {
 		return nil
 	}
+	if p.isolation() != nil {
+		if p.Search = p.candidates(); len(p.Search) == 0 {
+			return errNotInPath
+		}
+		return nil
+	}
 	failure := errNotInPath
 	for _, path := range p.candidates() {
 		if err := checkProgram(path); err == nil {
@@ -135,6 +147,26 @@ func (p *Program) findProgram() error {
 	return failure
 }
 
+// searchPath has the child look in each place, and notes them in s.found.
+func (p *Program) searchPath(s *script) error {
+	for _, path := range p.Search {
+		found := new(int64(1))
+		access := s.call(path, unix.SYS_FACCESSAT, unix.AT_FDCWD, path, unix.X_OK).tolerate(anyErrno)
+		access.into((*int32)(at(found)))
+		s.open(path, unix.O_PATH|unix.O_DIRECTORY).tolerate(anyErrno).into((*int32)(at(found)))
+		access.onErrorSkipToHere()
+		s.found = append(s.found, candidate{path, access, found})
+	}
+	return nil
+}
+
+// A candidate is a place where the child has looked for the program.
+type candidate struct {
+	path   string
+	access op
+	unfit  *int64 // 0 if the program is there
+}
+
 func (p *Program) execute(s *script) error {
 	argv, err := syscall.SlicePtrFromStrings(p.Argv)
 	if err != nil {
@@ -144,12 +176,32 @@ func (p *Program) execute(s *script) error {
 	if err != nil {
 		return err
 	}
-	path := string(p.Path)
+	if len(s.found) == 0 {
+		p.executeAt(s, string(p.Path), argv, env)
+		return nil
+	}
+	for _, c := range s.found {
+		unfit := s.call(c.path, vfork.Compare, at(c.unfit), at(new(int64))).tolerate(vfork.Differ)
+		p.executeAt(s, c.path, argv, env)
+		unfit.onErrorSkipToHere()
+	}
+	s.fail("inside", func() error {
+		for _, c := range s.found {
+			if c.access.errno() == unix.EACCES {
+				return fmt.Errorf("%s: %w", c.path, because(unix.EACCES, p.whyDenied(c.path)))
+			}
+		}
+		return errNotInPath
+	})
+	return nil
+}
+
+func (p *Program) executeAt(s *script, path string, argv, env []*byte) {
 	execve := s.call(path, unix.SYS_EXECVE, path, at(&argv[0]), at(&env[0])).tolerate(unix.ENOENT).explain(func(errno unix.Errno) error {
 		return p.explainExec(path, errno)
 	})
 	if p.endUnderFilter(s, execve) {
-		return nil
+		return
 	}
 
 	// What is missing may be the interpreter. The child looks, since only it sees the
@@ -164,5 +216,4 @@ func (p *Program) execute(s *script) error {
 		}
 		return errs.Mark(missingInterpreter(head), unix.ENOENT)
 	})
-	return nil
 }

@@ -41,6 +41,8 @@ func (p *Program) explainExec(path string, errno unix.Errno) error {
 	switch errno {
 	case unix.EACCES:
 		return because(errno, p.whyDenied(path))
+	case unix.ETXTBSY:
+		return errs.Mark(because(errno, "it is open for writing"), ErrBusy)
 	case unix.E2BIG:
 		if cause := p.whyTooLong(); cause != "" {
 			return because(errno, cause)
@@ -49,7 +51,6 @@ func (p *Program) explainExec(path string, errno unix.Errno) error {
 	}
 	return causes{
 		unix.ENOEXEC: `it is neither a program for this machine nor a script that begins with "#!"`,
-		unix.ETXTBSY: "it is open for writing",
 		unix.EAGAIN:  "the task's user has more processes than its nproc limit allows",
 		unix.EPERM:   "it may have file capabilities that the task is not allowed",
 		unix.ELOOP:   "a loop of links, or scripts that are one another's interpreters",
@@ -59,7 +60,7 @@ func (p *Program) explainExec(path string, errno unix.Errno) error {
 func (p *Program) whyDenied(path string) string {
 	var st unix.Stat_t
 	var mount unix.Statfs_t
-	if path = p.fromDir(path); unix.Stat(path, &st) == nil && unix.Statfs(path, &mount) == nil {
+	if path = p.fromDir(path); p.isolation() == nil && unix.Stat(path, &st) == nil && unix.Statfs(path, &mount) == nil {
 		switch {
 		case st.Mode&unix.S_IFMT == unix.S_IFDIR:
 			return "it is a directory"

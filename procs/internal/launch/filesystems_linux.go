@@ -9,26 +9,35 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AwaitFileSystems returns once the file systems of the program's paths, and those of
-// the state directory and the helper, have answered, or ctx has ended.
+// AwaitFileSystems returns once the file systems of the program's paths, and that of
+// the state directory, have answered, or ctx has ended.
 //
 // A start runs on the calling thread, since the task inherits from it, and a request
 // that a FUSE server never answers cannot be interrupted. So another goroutine asks
 // first, and is left behind if it gets stuck.
-func (p *Program) AwaitFileSystems(ctx context.Context, stateDir, helper string) error {
+func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string) error {
 	if ctx.Done() == nil {
 		return nil
 	}
 	type question struct{ step, path string }
-	questions := []question{{dirStep.name, string(p.Dir)}, {StepState, stateDir}, {StepHelper, helper}}
+	questions := []question{{StepState, stateDir}, {StepHelper, p.Helper}}
 	if p.task == 0 {
 		questions = append(questions, question{netNSStep.name, string(p.NetNS)})
 	}
-	for _, r := range p.rules() {
-		questions = append(questions, question{stepSandbox, r.path})
+	if iso := p.isolation(); iso != nil {
+		questions = append(questions, question{mountsStep.name, iso.Root})
+		for _, m := range iso.Mounts {
+			questions = append(questions, question{mountsStep.name, m.Source})
+		}
 	}
-	for _, path := range p.candidates() {
-		questions = append(questions, question{StepExec, p.fromDir(path)})
+	if !p.hasOwnRoot() { // else these are in what is above
+		questions = append(questions, question{dirStep.name, string(p.Dir)})
+		for _, r := range p.rules() {
+			questions = append(questions, question{stepSandbox, r.path})
+		}
+		for _, path := range p.candidates() {
+			questions = append(questions, question{StepExec, p.fromDir(path)})
+		}
 	}
 
 	var asked atomic.Int32

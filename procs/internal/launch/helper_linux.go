@@ -20,7 +20,8 @@ import (
 // It exits if the caller dies first.
 type helper struct {
 	*Child
-	conn conn
+	conn      conn
+	goBetween int // that it made for the caller, once that is known
 }
 
 var errHungUp = errors.New("it hung up")
@@ -79,11 +80,11 @@ func connect(files *Table, start func(fds []int) (*Child, error)) (*helper, erro
 		return nil, err
 	}
 	_ = unix.SetNonblock(pair[0], true) // cannot fail on an open descriptor
-	return &helper{child, conn{os.NewFile(uintptr(pair[0]), "helper socket")}}, nil
+	return &helper{Child: child, conn: conn{os.NewFile(uintptr(pair[0]), "helper socket")}}, nil
 }
 
 // exchange gives the helper its order, and returns the reply, or errHungUp. In between
-// it calls born, whose failure keeps the process from running the program.
+// it calls born with each step of the handshake; a failure keeps the process from running the program.
 func (h *helper) exchange(ctx context.Context, o *order, born func(header) error) error {
 	defer h.conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = h.conn.SetDeadline(time.Unix(1, 0)) })()
@@ -99,7 +100,7 @@ func (h *helper) exchange(ctx context.Context, o *order, born func(header) error
 			return r.err()
 		}
 		if next.PID < 0 {
-			_, _, _ = proc.Waitid(unix.P_PID, int(-next.PID), unix.WEXITED) // a reaper may have been first
+			discardIfChild(int(-next.PID))
 			continue
 		}
 		if err := born(next); errors.Is(err, proc.ErrGone) {
@@ -108,7 +109,9 @@ func (h *helper) exchange(ctx context.Context, o *order, born func(header) error
 		} else if err != nil {
 			return err
 		}
-		err = h.conn.write([]byte{1})
+		if next.Ready {
+			err = h.conn.write([]byte{1})
+		}
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -119,16 +122,40 @@ func (h *helper) exchange(ctx context.Context, o *order, born func(header) error
 	return err
 }
 
+// discardIfChild kills and reaps a child of the caller's, unless a reaper was first.
+func discardIfChild(pid int) {
+	children.Claim(pid)
+	defer children.Release(pid)
+	if _, _, err := proc.Waitid(unix.P_PID, pid, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT); err == nil {
+		_ = unix.Kill(pid, unix.SIGKILL)
+		_, _, _ = proc.Waitid(unix.P_PID, pid, unix.WEXITED)
+	}
+}
+
 // claim takes over the process that announced itself: the helper, or a child that it
-// made for the caller.
-func (h *helper) claim(pid int) (*Child, error) {
-	if pid == h.ID().PID {
+// made for the caller. After an error both are left to dismiss.
+func (h *helper) claim(news header) (*Child, error) {
+	if int(news.PID) == h.ID().PID {
 		return h.Child, nil
 	}
+	h.goBetween = int(news.GoBetween)
+	child, err := claimChild(int(news.PID))
+	if err != nil || news.Init == 0 {
+		return child, err
+	}
+	if child.Init, err = claimChild(int(news.Init)); err != nil {
+		child.Close()
+		children.Release(int(news.PID))
+		return nil, err
+	}
+	return child, nil
+}
+
+func claimChild(pid int) (*Child, error) {
 	children.Claim(pid)
 	fd, err := proc.OpenChild(os.Getpid(), pid)
 	if err != nil {
-		children.Release(pid) // dismiss reaps it
+		children.Release(pid)
 		return nil, err
 	}
 	return &Child{FD: fd}, nil
@@ -146,6 +173,9 @@ func (h *helper) dismiss(kill, orphans bool) {
 	go func() {
 		defer close(done)
 		_, _ = h.Reap() // its status does not matter
+		if h.goBetween != 0 {
+			discardIfChild(h.goBetween)
+		}
 		for orphans {
 			_, _, err := proc.Waitid(unix.P_PGID, group, unix.WEXITED)
 			orphans = err == nil

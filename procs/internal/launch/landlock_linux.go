@@ -115,6 +115,33 @@ func (p *Program) makeRuleset() error {
 	if p.Ruleset.File, err = p.Files.Take(int(fd)); err != nil {
 		return err
 	}
+	switch {
+	case p.pathsAreInside():
+		return nil
+	case p.isolation() != nil:
+		root, err := p.openOfTask("root", unix.O_PATH)
+		if err != nil {
+			return err
+		}
+		p.root = p.Files.number(root)
+	}
+	return p.allowPaths()
+}
+
+// pathsAreInside reports whether the paths can be opened only once the child has made
+// its mounts.
+func (p *Program) pathsAreInside() bool {
+	return p.policy().Paths != nil && p.isolation() != nil && p.Namespaces.Joined == nil
+}
+
+func (p *Program) allowPathsInside(pid int) (err error) {
+	if !p.pathsAreInside() {
+		return nil
+	}
+	if p.root, err = unix.Open("/proc/"+strconv.Itoa(pid)+"/root", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+		return fmt.Errorf("open the task's root: %w", err)
+	}
+	defer unix.Close(p.root)
 	return p.allowPaths()
 }
 
@@ -169,7 +196,7 @@ func (p *Program) allowPath(index int, r rule) error {
 	}
 	// A rule binds an inode, and procfs makes a new one whenever the old was not held.
 	const procRoot = 1
-	if mount.Type == unix.PROC_SUPER_MAGIC && st.Ino != procRoot {
+	if mount.Type == unix.PROC_SUPER_MAGIC && st.Ino != procRoot && !p.pathsAreInside() {
 		held, err := p.Files.Dup(fd)
 		if err != nil {
 			return err
@@ -186,6 +213,12 @@ const errNeverRestricted = unix.EBADFD
 // command then follows no link out of a directory that the task can write.
 func (p *Program) openRule(r rule) (int, error) {
 	const flags = unix.O_PATH | unix.O_CLOEXEC
+	for p.root != 0 {
+		fd, err := unix.Openat2(p.root, r.path, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_IN_ROOT})
+		if !errors.Is(err, unix.EAGAIN) { // a mount or a rename, anywhere, while ".." was followed
+			return fd, err
+		}
+	}
 	if p.task == 0 || p.Granted != nil {
 		return unix.Open(r.path, flags, 0)
 	}
@@ -226,14 +259,20 @@ func (p *Program) allowOwnPaths(s *script) error {
 	return nil
 }
 
-// holdOwnPaths keeps the inodes of the rules for /proc/self, as allowPath does others.
+// holdOwnPaths keeps the inodes in procfs that only the child could reach, as allowPath
+// does others.
 func (p *Program) holdOwnPaths(pid int) (fds []int) {
 	for _, r := range p.rules() {
-		if rest, ok := beneath(r.path, "/proc/self"); ok {
-			// If this fails the task has ended, or the grant lasts as long as the cache.
-			if fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+rest, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
-				fds = append(fds, fd)
-			}
+		rest, ok := beneath(r.path, "/proc/self")
+		if _, inProc := beneath(r.path, "/proc"); !ok && inProc && p.pathsAreInside() {
+			rest, ok = "root"+r.path, true
+		}
+		if !ok {
+			continue
+		}
+		// If this fails the task has ended, or the grant lasts as long as the cache.
+		if fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+rest, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+			fds = append(fds, fd)
 		}
 	}
 	return fds

@@ -92,7 +92,7 @@ func TestExecutorsAgree(t *testing.T) {
 		if !inPlace && !vfork.Supported {
 			continue
 		}
-		c, err := newClone(program(t, ""), 0, false, new(report))
+		c, err := newClone(program(t, ""), 0, false, nil)
 		must.NoError(t, err)
 		s := &c.script
 		s.calls, s.labels, s.step = nil, nil, "step"
@@ -121,11 +121,10 @@ func TestExecutorsAgree(t *testing.T) {
 			s.failed = true
 			err = s.outcome()
 		} else {
-			var pid int
-			if pid, err = c.run(t.Context(), nil); pid == 0 {
+			if err = c.run(t.Context(), nil); c.task.PID() == 0 {
 				continue // no clone3 here
 			}
-			discard(pid, int(c.pidfd.Load()))
+			c.task.discard()
 		}
 		must.EqError(t, err, "step: open /dev/null/file: not a directory")
 		must.Eq(t, "hello", string(got[:]))

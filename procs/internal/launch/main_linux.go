@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -19,22 +20,28 @@ const (
 	// environment.
 	helperName     = "corral-helper"
 	supervisorName = "corral-supervisor"
+	initName       = "corral-init"
 	markerName     = "_CORRAL_HELPER"
 	marker         = markerName + "=1"
 
 	// No program can get these names from execve, as they hold a slash.
 	helperComm     = "corral/helper"
 	supervisorComm = "corral/super"
+	initComm       = "corral/init"
 
 	socketFD   = 3
 	exitFailed = 125
 )
 
 func init() {
-	if len(os.Args) != 1 || os.Args[0] != helperName && os.Args[0] != supervisorName || os.Getenv(markerName) == "" {
+	if len(os.Args) != 1 || !slices.Contains([]string{helperName, supervisorName, initName}, os.Args[0]) || os.Getenv(markerName) == "" {
 		return
 	}
 	runtime.LockOSThread() // to the main thread, which init runs on
+	if os.Args[0] == initName {
+		runInit()
+		syscall.Exit(0)
+	}
 	c := &conn{os.NewFile(socketFD, "parent socket")}
 	o, err := readOrder(c)
 	switch {
@@ -81,9 +88,8 @@ func readOrder(c *conn) (*order, error) {
 // oldSocket is kept from its finalizer, which would close a descriptor of the program's.
 var oldSocket *os.File
 
-// checkPeer makes sure that the helper can do nothing that whoever gives the
-// orders could not.
-func checkPeer() error {
+// checkNotPrivileged refuses a binary that has more rights than whoever ran it.
+func checkNotPrivileged() error {
 	const atSecure = 23
 	auxv, err := unix.Auxv()
 	if err != nil {
@@ -93,6 +99,15 @@ func checkPeer() error {
 		if entry[0] == atSecure && entry[1] != 0 {
 			return fmt.Errorf("a setuid, setgid or file-capability binary cannot be the helper: %w", unix.EPERM)
 		}
+	}
+	return nil
+}
+
+// checkPeer makes sure that the helper can do nothing that whoever gives the
+// orders could not.
+func checkPeer() error {
+	if err := checkNotPrivileged(); err != nil {
+		return err
 	}
 	peer, err := unix.GetsockoptUcred(socketFD, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
@@ -118,13 +133,18 @@ func startForParent(parent *conn, p *Program) error {
 		if err != nil {
 			return err
 		}
-		pid, err := c.run(context.Background(), nil)
+		err = c.run(context.Background(), nil)
+		// If the parent has hung up, it reaps the helper's whole process group.
+		if errors.Is(err, ErrDied) && c.birth.PID != 0 && !c.announced.raw().Begun {
+			c.birth.Ready = false
+			_ = parent.send(c.birth, nil) // so that it can say how the task died
+		}
 		if !errors.Is(err, errNoClone) {
 			return err
 		}
-		if pid != 0 {
-			if err := parent.send(header{PID: -int32(pid)}, nil); err != nil {
-				return err
+		for _, pid := range []int32{c.birth.GoBetween, c.birth.PID, c.birth.Init} {
+			if pid != 0 {
+				_ = parent.send(header{PID: -pid}, nil)
 			}
 		}
 		if !c.inCgroup {

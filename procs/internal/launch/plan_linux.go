@@ -4,30 +4,42 @@ import "cmp"
 
 // plan is every step of a start, in order. Each is declared in its setting's file.
 var plan = []step{
-	// First shed what the child has from its parent.
 	signalsStep,
+
+	// An init inherits these, and no more.
+	netNSStep,
+	sharedNamespacesStep,
+	forkStep,
+
 	descriptorsStep,
 	announceStep,
 
-	// These may need the parent's privileges.
+	// These may need the parent's privileges, or the host's files.
 	oomScoreStep,
-	netNSStep,
 	umaskStep,
 	raiseLimitsStep,
-	landlockRulesStep,
-	awaitParentStep,
-	sessionStep,
 	cgroupStep,
-	boundingSetStep,
+	ownNamespacesStep,
+	mountsStep,
+	landlockRulesStep,
+	userNSStep,
+	sealStep,
+
+	awaitParentStep,
+	handOverProcStep,
+	sessionStep,
 
 	// These give the privileges up.
+	boundingSetStep,
 	userStep,
 	capabilitiesStep,
 	landlockStep,
+	dieWithCallerStep,
+	closeRestStep,
 
 	// These are done as the task.
 	dirStep,
-	dieWithCallerStep,
+	searchPathStep,
 	limitsStep,
 	seccompStep,
 	execStep,
@@ -42,7 +54,7 @@ type step struct {
 	// evicted. It refuses what the host cannot do, and opens what the calls need.
 	prepare func(*Program) error
 
-	// calls runs in whichever process starts the child, and adds to its script.
+	// calls, if not nil, runs in whichever process starts the child, and adds to its script.
 	calls func(*Program, *script) error
 }
 
@@ -63,7 +75,9 @@ func (p *Program) Prepare() (err error) {
 // write adds the calls of every step to s.
 func (p *Program) write(s *script) error {
 	for _, step := range plan {
-		s.step = step.name
+		if s.step = step.name; step.calls == nil {
+			continue
+		}
 		if err := step.calls(p, s); err != nil {
 			return Fail(step.name, err)
 		}

@@ -36,20 +36,29 @@ type Program struct {
 	Settings
 	Files Table
 
+	// Helper is the path of a binary to start the program through; "" is none unless
+	// one is needed.
+	Helper string `json:"-"`
+
 	// These are for this start alone.
-	Path      taskstate.Text
-	Argv, Env Strings
-	Stdio     [3]FD
-	Extra     []FD
-	Terminal  bool // standard input becomes the controlling terminal
-	Cgroup    *Cgroup
-	NetNSFile FD
-	Ruleset   Ruleset
-	Lifeline  [2]FD
-	Unprotect bool // the caller's OOM score is negative, and the task's is to be 0
+	Path             taskstate.Text
+	Search           Strings `json:",omitempty"` // where to look for Path inside
+	Argv, Env        Strings
+	Stdio            [3]FD
+	Extra            []FD
+	Terminal         bool // standard input becomes the controlling terminal
+	Cgroup           *Cgroup
+	NetNSFile        FD
+	Ruleset          Ruleset
+	Lifeline         [2]FD
+	Namespaces       Namespaces `json:",omitzero"`
+	SourceTypes      []uint32   `json:",omitempty"` // of Isolation.Mounts, as S_IFMT
+	Sealed, InitFile FD         `json:",omitempty"`
+	Unprotect        bool       // the caller's OOM score is negative, and the task's is to be 0
 
 	task        int // the main process of the task that this program joins, or 0
 	taskRunning func() error
+	root        int           // of an isolated task, while Landlock's paths are opened
 	began       time.Time     // when the child was last let go
 	rescue      func(pid int) // lets a child die that was killed in a frozen cgroup
 }

@@ -20,7 +20,17 @@ type script struct {
 	files *Table
 	step  string // that the calls being added belong to
 
+	// What steps leave for later ones:
+	own         Table // descriptors for this run alone
+	announced   op
+	toInit      int
+	proc        result // the task's /proc
+	procSelf    result // the child's directory in the host's
+	found       []candidate
+	firstOfTask int // index of the first call that no go-between makes
+
 	// What the executor decides:
+	forks    struct{ task, init vfork.Args }
 	inPlace  bool // a helper runs it in itself
 	inCgroup bool // the child is born in its v2 cgroup
 	socket   int  // to the process that waits for the program; 0 if that is the parent
@@ -28,7 +38,7 @@ type script struct {
 
 // A report is what a child tells the process that started it, beside each call's errno.
 type report struct {
-	birth  header // the kernel fills in the PID
+	birth  header // the kernel fills in the PIDs
 	failed bool
 	head   [1024]byte // of a program that could not be executed
 }
@@ -101,6 +111,9 @@ func (s *script) open(path string, flags int) op {
 func (s *script) fail(what string, why func() error) op {
 	return s.call(what, vfork.Compare, at(new(uint64(0))), at(new(uint64(1)))).explain(func(unix.Errno) error { return why() })
 }
+
+// jump adds a call that always passes over those up to its onErrorSkipToHere.
+func (s *script) jump() op { return s.fail("", nil).tolerate(vfork.Differ) }
 
 func (o op) raw() *vfork.Call { return &o.s.calls[o.index] }
 

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,13 +18,12 @@ import (
 // SelfExe names the caller's own binary, even if it was replaced on disk.
 const SelfExe = "/proc/self/exe"
 
-// Start runs the program as a child of the caller. If helper, the path of a binary,
-// is not empty, the program is started through that.
+// Start runs the program as a child of the caller.
 //
 // Along with an error there may be a child, which the caller must kill and reap. It
 // may even have run the program, if the context ended.
-func (p *Program) Start(ctx context.Context, helper string) (child *Child, began time.Time, err error) {
-	child, err = p.start(ctx, helper, nil)
+func (p *Program) Start(ctx context.Context) (child *Child, began time.Time, err error) {
+	child, err = p.start(ctx, p.Helper, nil)
 	return child, p.began.UTC(), err
 }
 
@@ -54,6 +54,11 @@ func (p *Program) start(ctx context.Context, helper string, up *conn) (child *Ch
 func (p *Program) needsHelper() bool {
 	switch {
 	case !vfork.Supported:
+		return true
+
+	// A user namespace gives the child privileges that the caller's memory must not be
+	// under, and a caller that waits for its child cannot do its part of the work.
+	case p.hasUserNS(), p.needsCaller(), p.Sealed != 0:
 		return true
 
 	// A filter kills with a core dump, which before Linux 5.16 ends all who share the memory.
@@ -109,48 +114,82 @@ func (p *Program) startDirectly(ctx context.Context, up *conn) (*Child, error) {
 	if up != nil {
 		socket = int(up.Fd())
 	}
-	c, err := newClone(p, socket, true, new(report))
+	c, err := newClone(p, socket, true, nil)
 	if err != nil {
 		return nil, err
 	}
+	resume := children.Pause()
 	p.began = time.Now()
-	pid, _ := children.Fork(func() (pid int, _ error) {
-		if pid, err = c.run(ctx, p.rescue); pid == 0 {
-			return 0, err
+	err = c.run(ctx, p.rescue)
+	for _, born := range []*process{&c.task, &c.init, &c.goBetween} {
+		if born.PID() != 0 {
+			children.Claim(born.PID())
 		}
-		return pid, nil
-	})
-	if pid == 0 {
+	}
+	resume()
+	c.goBetween.discard()
+	if c.task.PID() == 0 || c.failed || errors.Is(err, errNoClone) { // it has ended, and ran nothing
+		c.task.discard()
+		c.init.discard()
 		return nil, err
 	}
-	if c.failed || errors.Is(err, errNoClone) { // it has ended, and ran nothing
-		discard(pid, int(c.pidfd.Load()))
-		return nil, err
+	var init proc.Stat
+	if c.init.PID() != 0 {
+		var initErr error
+		if init, initErr = proc.ReadStat(c.init.PID()); initErr != nil {
+			c.init.kill() // and with it whatever the task has forked
+			c.task.discard()
+			c.init.discard()
+			return nil, cmp.Or(err, Fail(stepInit, initErr))
+		}
 	}
-	child, stat, childErr := newChild(pid, int(c.pidfd.Load()))
-	if err == nil && childErr == nil && diedBeforeExec(stat) {
-		err = Fail(StepExec, ErrDied)
-	} else if err == nil {
-		err = Fail(StepClone, childErr)
+	child, stat, childErr := newChild(c.task.PID(), int(c.task.pidfd.Load()))
+	if childErr != nil {
+		c.init.discard()
+		return nil, cmp.Or(err, Fail(StepClone, childErr))
+	}
+	if init.PID != 0 {
+		child.Init = &Child{FD: proc.NewFD(int(c.init.pidfd.Load()), init.ID())}
+	}
+	if err == nil {
+		err = child.awaitExec(ctx, stat)
+	}
+	if err != nil {
+		child.memory = c
 	}
 	return child, child.explainDeath(ctx, err)
 }
 
+// discard kills and reaps a process, if it was born.
+func (p *process) discard() {
+	if p.kill(); p.PID() != 0 {
+		discard(p.PID(), int(p.pidfd.Load()))
+	}
+}
+
 // startThrough has a helper start the program, or become it.
 func (p *Program) startThrough(ctx context.Context, binary string, up *conn) (child *Child, err error) {
+	if p.Sealed != 0 {
+		binary = p.sealedPath()
+	}
 	h, err := spawn(binary, helperName, &p.Files)
 	if err != nil {
 		return nil, Fail(StepHelper, err)
 	}
-	err = h.exchange(ctx, &order{Program: p}, func(born header) (err error) {
-		child, err = h.claim(int(born.PID))
-		if p.began = time.Now(); err != nil || up == nil {
-			return err
+	err = h.exchange(ctx, &order{Program: p}, func(news header) (err error) {
+		if news.PID != 0 {
+			child, err = h.claim(news)
 		}
-		if err := up.send(born, nil); err != nil {
-			return err
+		switch {
+		case err != nil || child == nil:
+		case up != nil:
+			if err = up.send(news, nil); err == nil && news.Ready {
+				_, err = up.Read(make([]byte, 1))
+			}
+		case news.Ready:
+			err = p.finishFromOutside(child.ID().PID)
+			p.began = time.Now()
 		}
-		_, err = up.Read(make([]byte, 1))
 		return err
 	})
 	switch {
@@ -164,9 +203,8 @@ func (p *Program) startThrough(ctx context.Context, binary string, up *conn) (ch
 		err = errors.New("the helper started nothing")
 	}
 	if err == nil {
-		if stat, statErr := child.ID().Stat(); statErr == nil && diedBeforeExec(stat) {
-			err = child.explainDeath(ctx, Fail(StepExec, ErrDied))
-		}
+		stat, _ := child.ID().Stat()
+		err = child.explainDeath(ctx, child.awaitExec(ctx, stat))
 	}
 	if child != h.Child {
 		h.dismiss(err != nil, child == nil)

@@ -58,8 +58,11 @@ func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 	}
 	s.Child = h.Child
 	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inheritedFrom()+int(s.env)-1
-	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(born header) (err error) {
-		if s.Main, err = proc.OpenChild(h.ID().PID, int(born.PID)); err != nil {
+	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(news header) (err error) {
+		if err := s.open(news); err != nil || !news.Ready || s.Main == nil {
+			return err
+		}
+		if err := p.finishFromOutside(s.Main.ID().PID); err != nil {
 			return err
 		}
 		if s.Task.Setting, err = p.Store(); err != nil {
@@ -72,6 +75,22 @@ func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 		err = h.explainDeath(ctx, Fail(StepSupervisor, ErrDied))
 	}
 	return Fail(StepSupervisor, err)
+}
+
+// open finds the processes that the supervisor has announced, if any.
+func (s *Supervisor) open(news header) (err error) {
+	if news.PID != 0 {
+		s.Main, err = proc.OpenChild(s.Child.ID().PID, int(news.PID))
+	}
+	if err != nil || news.Init == 0 {
+		return err
+	}
+	init, err := proc.OpenChild(s.Child.ID().PID, int(news.Init))
+	if err != nil {
+		return err
+	}
+	s.Task.Init = new(init.ID())
+	return init.Close()
 }
 
 func (s *Supervisor) spawn(ctx context.Context, files *Table) (*helper, error) {

@@ -166,12 +166,15 @@ func findGroup(name string) (uint32, error) {
 }
 
 func (p *Program) changeUser(s *script) error {
-	u := p.User
-	if u == nil {
+	if p.User == nil {
 		return nil
 	}
+	u, err := p.insideUser()
+	if err != nil {
+		return err
+	}
 	// Whoever holds a session keyring may use its keys, whatever its user.
-	if u.UID != uint32(os.Geteuid()) {
+	if p.User.UID != uint32(os.Geteuid()) {
 		if safe, err := sysfilter.Survives(unix.SYS_KEYCTL); err != nil {
 			return err
 		} else if safe {

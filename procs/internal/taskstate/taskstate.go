@@ -36,6 +36,7 @@ type Task struct {
 	Started    time.Time   `json:"started,omitzero"`
 	Cgroup     *Cgroup     `json:"cgroup,omitempty"`
 	Supervisor *Supervisor `json:"supervisor,omitempty"`
+	Init       *proc.ID    `json:"init,omitempty"` // of its PID namespace
 
 	// Setting is package launch's. It is kept whole, whatever version wrote it.
 	Setting json.RawMessage `json:"setting,omitempty"`
@@ -90,7 +91,7 @@ func ParseTask(data []byte) (*Task, error) {
 		return nil, err
 	}
 	whole := func(id proc.ID) bool { return id.Boot != "" && id.PID > 1 }
-	if s := t.Supervisor; t.ID == "" || !whole(t.Process) || s != nil && (!whole(s.Process) || s.StateDir == "") {
+	if s := t.Supervisor; t.ID == "" || !whole(t.Process) || t.Init != nil && !whole(*t.Init) || s != nil && (!whole(s.Process) || s.StateDir == "") {
 		return nil, fmt.Errorf("%w: it names no task", ErrFormat)
 	}
 	return t, nil

@@ -1,0 +1,116 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/procs/internal/vfork"
+)
+
+const (
+	stepFork = "enter PID namespace"
+	stepInit = "start init"
+)
+
+// A process cannot enter a PID namespace; only its children do. So the first child
+// forks the init, then the task, both as children of its own parent, and exits. The
+// task's status thus goes straight to whoever waits for it, and the init stays out of
+// the task's cgroup. All later steps are the task's.
+var forkStep = step{stepFork, (*Program).checkInit, (*Program).fork}
+
+// The init finds the namespace's processes through the task's /proc.
+var handOverProcStep = step{name: stepInit, calls: (*Program).handOverProc}
+
+func (p *Program) hasPIDNS() bool { return p.isolation() != nil && p.isolation().PID }
+
+func (p *Program) hasInit() bool { return p.hasPIDNS() && p.Namespaces.Joined == nil && p.task == 0 }
+
+// checkInit refuses now what the init would refuse once the task runs.
+func (p *Program) checkInit() error {
+	if p.hasInit() && p.Helper == "" {
+		return checkNotPrivileged()
+	}
+	return nil
+}
+
+func (p *Program) fork(s *script) error {
+	if !p.hasPIDNS() {
+		return nil
+	}
+	if p.hasInit() {
+		if err := p.forkInit(s); err != nil {
+			return err
+		}
+	}
+	s.step = stepFork
+	fork := s.call("fork the task", unix.SYS_CLONE3, at(&s.forks.task), unsafe.Sizeof(vfork.Args{})).explain(func(errno unix.Errno) error {
+		if s.inCgroup { // joining by a write may work, and says why if it does not
+			return errors.Join(errNoClone, errno)
+		}
+		return errno
+	})
+	task := s.jump()
+	fork.ifPositiveSkipToHere()
+	s.call("exit", unix.SYS_EXIT_GROUP, 0)
+	task.onErrorSkipToHere()
+	s.firstOfTask = len(s.calls)
+	return nil
+}
+
+func (p *Program) forkInit(s *script) error {
+	s.step = stepInit
+	// The task has the first end, and the init the second.
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	s.own.Floor = max(p.Files.floor(), socketFD+1)
+	task, err := s.own.Take(pair[0])
+	init, initErr := s.own.Take(pair[1])
+	if err != nil || initErr != nil {
+		return errors.Join(err, initErr)
+	}
+	s.toInit = s.own.number(task)
+	argv, _ := syscall.SlicePtrFromStrings([]string{initName}) // neither holds a NUL
+	env, _ := syscall.SlicePtrFromStrings(helperEnv(initName))
+
+	fork := s.call("fork", unix.SYS_CLONE3, at(&s.forks.init), unsafe.Sizeof(vfork.Args{}))
+	kept := s.own.number(init)
+	if p.InitFile != 0 {
+		kept = max(kept, p.Files.number(p.InitFile))
+	}
+	s.call("close_range", unix.SYS_CLOSE_RANGE, kept+1, uintptr(math.MaxUint32), unix.CLOSE_RANGE_UNSHARE).explain(explainCloseRange)
+	s.call("close_range", unix.SYS_CLOSE_RANGE, 0, kept, unix.CLOSE_RANGE_CLOEXEC).explain(explainSetattr)
+	s.call("dup3", unix.SYS_DUP3, s.own.number(init), socketFD, 0) // the runtime opens /dev/null for 0 to 2
+	if s.socket == 0 {
+		s.call("setsid", unix.SYS_SETSID) // a helper's stays in its group until the caller knows of it
+	}
+	s.call("chdir /", unix.SYS_CHDIR, "/")
+	if p.InitFile != 0 {
+		s.call("exec", unix.SYS_EXECVEAT, p.InitFile, "", at(&argv[0]), at(&env[0]), unix.AT_EMPTY_PATH)
+	} else {
+		s.call("exec", unix.SYS_EXECVE, SelfExe, at(&argv[0]), at(&env[0]))
+	}
+	fork.ifPositiveSkipToHere()
+	return nil
+}
+
+func (p *Program) handOverProc(s *script) error {
+	if !p.hasInit() {
+		return nil
+	}
+	rights := unix.UnixRights(0)
+	message := &unix.Msghdr{Iov: &unix.Iovec{Base: new(byte), Len: 1}, Iovlen: 1, Control: &rights[0]}
+	message.SetControllen(len(rights))
+	s.call("dup", unix.SYS_FCNTL, s.proc, unix.F_DUPFD_CLOEXEC, 0).into((*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)])))
+	s.call("hand it /proc", unix.SYS_SENDMSG, s.toInit, at(message), unix.MSG_NOSIGNAL).explain(func(errno unix.Errno) error {
+		return fmt.Errorf("it has ended: %w", errno)
+	})
+	return nil
+}
