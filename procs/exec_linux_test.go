@@ -80,7 +80,7 @@ func TestExecRefusesASettingFromALaterRelease(t *testing.T) {
 	stored, err := json.Marshal(task.Handle())
 	must.NoError(t, err)
 	var attached *procs.Task
-	for _, added := range []string{`"seccomp":{},`, `"sandbox":{"seccomp":{}},`} {
+	for _, added := range []string{`"from_the_future":{},`, `"sandbox":{"from_the_future":{}},`} {
 		later := strings.Replace(string(stored), `"dir"`, added+`"dir"`, 1)
 		var h procs.Handle
 		must.NoError(t, json.Unmarshal([]byte(later), &h))
