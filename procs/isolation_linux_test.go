@@ -134,7 +134,7 @@ func TestIsolatedMounts(t *testing.T) {
 		must.Eq(t, "/a/rw 0077 content no no yes 65536 1 nosuid,nodev nosuid", r.output(t, spec, `pwd; umask; cat /tmp/deep/file
 			for d in / /a/ro /a/rw; do (: >$d/new) 2>&- && echo yes || echo no; done
 			cat /zero 2>&- >/a/ro/small/f; wc -c </a/ro/small/f; head -c 1 /zero | wc -c
-			for m in /a/rw /zero; do grep " $m " /proc/self/mountinfo | cut -d' ' -f6 | grep -oE 'nosuid(,nodev)?'; done`))
+			for m in /a/rw /zero; do cut -d' ' -f5,6 /proc/self/mountinfo | grep "^$m " | grep -oE 'nosuid(,nodev)?'; done`))
 		must.FileExists(t, shared+"/new")
 	})
 }
@@ -436,4 +436,14 @@ func TestIsolationNamesTheSettingThatForbidsIt(t *testing.T) {
 		must.NoError(t, os.WriteFile(file, old, 0))
 		must.StrContains(t, out.String(), name)
 	}
+}
+
+// The other tests skip where a plain user cannot isolate. In a guest it must be able to.
+func TestIsolationAsAPlainUser(t *testing.T) {
+	testenv.Guest(t)
+	isolated(t)
+	self, err := os.Executable()
+	must.NoError(t, err)
+	out := run(t, procs.Spec{User: "54321", Env: os.Environ(), Argv: []string{self, "-test.v", "-test.run=^(TestIsolatedMounts|TestIsolatedIDMaps)$/^(direct|exec)$"}})
+	must.Eq(t, 6, strings.Count(out, "--- PASS"), must.Sprint(out))
 }

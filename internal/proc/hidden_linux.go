@@ -132,7 +132,7 @@ func everyPID() ([]int, error) {
 	limit, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	var pids []int
 	for pid := 1; pid < limit; pid++ {
-		if unix.Tgkill(pid, pid, 0) != unix.ESRCH { //nolint:errorlint // a bare errno; also that of other threads
+		if unix.Tgkill(pid, pid, 0) != unix.ESRCH { // also that of other threads
 			pids = append(pids, pid)
 		}
 	}

@@ -127,7 +127,7 @@ func (i *Isolation) validate() error {
 	}
 	for n, m := range i.Mounts {
 		if err := m.validate(); err != nil {
-			return fmt.Errorf("Mounts[%d]: %w", n, err)
+			return fmt.Errorf("mount %d: %w", n, err)
 		}
 	}
 	if i.UserNS == nil {

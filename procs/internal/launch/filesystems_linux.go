@@ -63,7 +63,7 @@ func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string) error {
 // askFileSystem uses statfs, which no cache answers, on as much of path as exists.
 func askFileSystem(path string) (exists bool) {
 	var mount unix.Statfs_t
-	for exists = path != ""; path != "" && unix.Statfs(path, &mount) == unix.ENOENT; exists = false { //nolint:errorlint // a bare errno
+	for exists = path != ""; path != "" && unix.Statfs(path, &mount) == unix.ENOENT; exists = false {
 		if path == filepath.Dir(path) {
 			break
 		}

@@ -79,14 +79,12 @@ func readOrder(c *conn) (*order, error) {
 		if err != nil {
 			return nil, os.NewSyscallError("dup", err)
 		}
+		c.Close()
+		c.File = os.NewFile(uintptr(fd), c.Name())
 		_ = unix.Dup3(0, socketFD, unix.O_CLOEXEC) // the number stays taken, now by /dev/null
-		oldSocket, c.File = c.File, os.NewFile(uintptr(fd), c.Name())
 	}
 	return o, nil
 }
-
-// oldSocket is kept from its finalizer, which would close a descriptor of the program's.
-var oldSocket *os.File
 
 // checkNotPrivileged refuses a binary that has more rights than whoever ran it.
 func checkNotPrivileged() error {

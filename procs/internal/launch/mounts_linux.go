@@ -65,7 +65,6 @@ func (p *Program) makeMounts(s *script) error {
 	if iso == nil || p.Namespaces.Joined != nil {
 		return nil
 	}
-	p.holdProcSelf(s)
 	// What the host unmounts still goes here too, so the task keeps no disk busy.
 	s.call("keep mounts from the host", unix.SYS_MOUNT, 0, "/", 0, unix.MS_REC|unix.MS_SLAVE).explain(rootCauses.explain)
 	umask := s.call("umask", unix.SYS_UMASK, 0).result()

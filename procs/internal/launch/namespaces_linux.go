@@ -150,6 +150,7 @@ func (p *Program) enterOwnNamespaces(s *script) error {
 	if iso == nil {
 		return nil
 	}
+	p.holdProcSelf(s)
 	p.enter(s, unix.CLONE_NEWCGROUP, unix.CLONE_NEWNS)
 	if p.Namespaces.Joined != nil {
 		return nil

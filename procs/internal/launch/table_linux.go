@@ -56,7 +56,7 @@ func (t *Table) Take(fd int) (FD, error) {
 // Dup adds a copy of fd.
 func (t *Table) Dup(fd int) (FD, error) {
 	fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, t.floor())
-	if err == unix.EINVAL { //nolint:errorlint // a bare errno
+	if err == unix.EINVAL {
 		err = unix.EMFILE // the floor is above the limit
 	}
 	if err != nil {

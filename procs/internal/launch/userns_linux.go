@@ -114,9 +114,9 @@ func mapText(maps []sandbox.IDMap) string {
 }
 
 // holdProcSelf keeps the child's directory under /proc for enterUserNS, since the new
-// root may have none.
+// root may have none, or a read-only one.
 func (p *Program) holdProcSelf(s *script) {
-	if p.hasUserNS() && p.Namespaces.Unprivileged {
+	if p.hasUserNS() && p.Namespaces.Unprivileged && p.Namespaces.Joined == nil {
 		s.procSelf = s.open("/proc/self", unix.O_PATH).result()
 	}
 }

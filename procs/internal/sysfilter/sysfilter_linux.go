@@ -16,7 +16,7 @@ var known sync.Map // system call number to bool
 // Survives reports whether the caller lives through the system call. Under a filter it
 // has a child try, once, with every argument -1, which must make the call harmless.
 func Survives(number uintptr) (bool, error) {
-	if mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == 0 || err == unix.EINVAL { //nolint:errorlint // a bare errno
+	if mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == 0 || err == unix.EINVAL {
 		return true, nil
 	}
 	if survives, ok := known.Load(number); ok {
