@@ -150,6 +150,12 @@ func TestCrunAgrees(t *testing.T) {
 					spec.Pids, spec.CPU.Quota = nil, nil
 				}
 			}
+			if _, err := os.Stat(k.Parent.Dir("cpu") + "/cpu.idle"); err != nil { // before Linux 5.15
+				delete(spec.Unified, "cpu.max.burst")
+				if spec.CPU != nil {
+					spec.CPU.Idle = nil
+				}
+			}
 			r, err := oci.Convert(spec)
 			must.NoError(t, err)
 			g, err := r.Create(ctx, k.Parent, c.name)
