@@ -94,14 +94,14 @@ func WithTearDown(hook func(ctx context.Context, name, path string) error) Recon
 }
 
 // WithConcurrency sets how many namespaces are handled at once, from 1 to 1024.
-// The default is 64: deleting a link is mostly waiting for the kernel. Each takes
-// a thread while it waits, so a pass handles fewer near the caller's pids.max. Each
-// also takes up to 8 descriptors; names that fail for lack of them are tried again,
-// one at a time.
+// The default is 128: deleting a link is mostly waiting for the kernel. Each takes a
+// thread and up to 8 descriptors, and a pass handles fewer if it would take more than
+// half of RLIMIT_NOFILE, or of the room below the caller's pids.max. Names that still
+// fail for lack of descriptors are tried again, one at a time.
 func WithConcurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
 
 func newPolicy(opts []ReconcileOption) (policy, error) {
-	p := policy{grace: time.Minute, workers: 64}
+	p := policy{grace: time.Minute, workers: 128}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&p)

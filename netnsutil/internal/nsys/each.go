@@ -7,13 +7,12 @@ import (
 	"syscall"
 )
 
-// Each calls f(0) to f(n-1), up to workers at a time, or fewer near a pids limit.
+// Each calls f(0) to f(n-1), up to workers at a time, or fewer if limits are tight.
 // Calls that fail for lack of descriptors may have been starved by the others, so it
 // repeats those one by one. Keeping the results is up to f.
 func Each(n, workers int, f func(i int) error) {
-	// A worker may block a thread, and the runtime dies if it cannot start another.
 	if min(n, workers) > 1 {
-		workers = max(1, min(workers, spareThreads()/2))
+		workers = max(1, min(workers, affordableWorkers()))
 	}
 	starved := make([]bool, n)
 	spread(n, workers, func(i int) {

@@ -5,6 +5,7 @@ package nsys
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 )
 
@@ -22,3 +23,5 @@ func Do(string, func()) error { return ErrNeedsLinux }
 
 // Procs needs Linux.
 func Procs(string) ([]int, error) { return nil, ErrNeedsLinux }
+
+func affordableWorkers() int { return math.MaxInt }

@@ -6,7 +6,18 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
+
+// affordableWorkers keeps a pass to half of the caller's descriptors, at 8 for each
+// worker, and to half of the threads that it may still start. A worker can block a
+// thread, and the runtime dies if it cannot start another.
+func affordableWorkers() int {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // fails only for an unknown resource
+	return min(int(min(files.Cur, math.MaxInt32))/8, spareThreads()) / 2
+}
 
 // spareThreads returns how many more threads the caller's pids cgroups allow. It is a
 // precaution, not a limit to rely on: it looks only at the usual mount points, and
