@@ -30,6 +30,8 @@ import (
 type job struct {
 	Script, StateDir, Log string
 	Cgroup                *cgroupslib.Location
+	Timeout, CPUTime      time.Duration
+	Rotate                *procs.Log // in place of Log
 }
 
 func init() {
@@ -39,7 +41,10 @@ func init() {
 		check(json.Unmarshal([]byte(os.Args[1]), &j))
 		out, err := procs.OpenLog(j.Log)
 		check(err)
-		spec := procs.Spec{Argv: sh(j.Script), StateDir: j.StateDir, Stdout: out}
+		spec := procs.Spec{Argv: sh(j.Script), StateDir: j.StateDir, Stdout: out, Timeout: j.Timeout, CPUTime: j.CPUTime}
+		if j.Rotate != nil {
+			spec.Stdout, spec.StdoutLog = nil, j.Rotate
+		}
 		if j.Cgroup != nil {
 			host, err := cgroupslib.Detect()
 			check(err)

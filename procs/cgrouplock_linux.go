@@ -85,8 +85,12 @@ func (l *cgroupLock) vacate(ctx context.Context, id string, mode Occupancy) erro
 	if err := l.group.Guard(); err != nil {
 		return err
 	}
-	if owner, _ := l.group.Attr(cgfs.AttrTask); owner != "" && taskstate.CountOOMKills(l.group) > 0 {
-		_ = taskstate.MarkKilled(l.group, owner) // at worst its end is blamed on memory
+	if owner, _ := l.group.Attr(cgfs.AttrTask); owner != "" {
+		// If these fail, the worst is that its end is given a wrong reason.
+		_ = taskstate.MarkEnding(l.group, owner, taskstate.Stopped)
+		if taskstate.CountOOMKills(l.group) > 0 {
+			_ = taskstate.MarkKilled(l.group, owner)
+		}
 	}
 	// Killing can outlast the lockTimeout of the old task's Stop, which would then
 	// go on without the lock, and kill the new task too.

@@ -161,5 +161,5 @@ func TestCommandKilledWithItsTaskIsNoOOMVictim(t *testing.T) {
 	await(t, out, "ready", 1)
 	stop(t, task, 0)
 	exit := wait(t, cmd)
-	must.Eq(t, procs.Exit{Code: 137, Signal: unix.SIGKILL, OOMKills: 1, Started: exit.Started, Ended: exit.Ended}, exit)
+	must.Eq(t, procs.Exit{Code: 137, Signal: unix.SIGKILL, OOMKills: 1, Started: exit.Started, Ended: exit.Ended, Reason: procs.Stopped, Usage: exit.Usage}, exit)
 }

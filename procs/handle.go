@@ -98,7 +98,11 @@ type State struct {
 	Handle  Handle
 	Running bool  // the main process lives
 	Exit    *Exit // nil unless one is recorded
-	Err     error // why it could not be read; fs.ErrNotExist if it holds no task
+
+	// Err says why the directory could not be read. It matches [fs.ErrNotExist] if
+	// that holds no task, and [ErrGone] if the task was lost: it ended with no
+	// supervisor to record how.
+	Err error
 }
 
 // List describes each directory in parent as a state directory, sorted by name.

@@ -5,6 +5,7 @@ package procs
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"time"
 
@@ -32,6 +33,8 @@ func destroy(context.Context, string) error                             { return
 func killTree(context.Context, Process) error                           { return errUnsupported }
 func openLog(string) (*os.File, error)                                  { return nil, errUnsupported }
 func probe(context.Context) (Support, error)                            { return Support{}, errUnsupported }
+
+func readLog(context.Context, string, io.Writer, logOptions) error { return errUnsupported }
 
 func (t *Task) exec(context.Context, Command) (*Task, error) {
 	return nil, t.wrap("exec in", errUnsupported)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"time"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/procs/sandbox"
@@ -38,6 +39,31 @@ type Spec struct {
 	// as Stdin; of any other, a Read that is under way is left behind.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+
+	// StdoutLog and StderrLog, if not nil, take the place of Stdout and Stderr. If
+	// they have the same Path, the two streams keep their order in it.
+	//
+	// The task writes to a pipe. The supervisor copies it, with no caller attached.
+	// Without StateDir the caller does, for as long as it lives, even after Close.
+	// Once whichever it is has died, the task gets SIGPIPE when it writes.
+	StdoutLog, StderrLog *Log
+
+	// Timeout is wall time from when the program began, and CPUTime that of all the
+	// task's processes together; zero is no limit. When one is reached all the
+	// processes are killed, also those that have outlived the main one.
+	//
+	// The supervisor enforces them, with no caller attached. Without StateDir the
+	// caller does, for as long as it lives, even after Close.
+	//
+	// CPUTime needs a Cgroup that the task has to itself and that counts CPU time;
+	// else the error matches [cgroupslib.ErrUnavailable]. Commands from [Task.Exec]
+	// count toward it, and so does a task that joins later with [Share].
+	Timeout, CPUTime time.Duration
+
+	// LimitGrace, if not zero, puts off that kill. All the processes first get
+	// LimitSignal, or SIGTERM if it is nil, and then this long to end.
+	LimitGrace  time.Duration
+	LimitSignal os.Signal
 
 	// ExtraFiles become descriptors 3 and up; a nil one leaves its number closed.
 	// There may be 1,000. Close them after Start: neither the caller's Task nor a
@@ -171,7 +197,9 @@ func (t *Task) Exec(ctx context.Context, cmd Command) (*Task, error) {
 // opening nor writing fails for want of a reader: while there is none, output waits
 // in the FIFO, and the task waits once that is full. A symbolic link is refused.
 //
-// Close the file after Start.
+// Close the file after Start. Nothing bounds its size. A task of another user cannot
+// reopen it as /dev/stdout or /dev/stderr, and in one that can, "echo x >/dev/stderr"
+// truncates it. A [Log] has none of these faults.
 func OpenLog(path string) (*os.File, error) {
 	f, err := openLog(path)
 	return f, wrap("open log", path, err)

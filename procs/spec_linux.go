@@ -37,6 +37,9 @@ func (s *Spec) check() (err error) {
 			return err
 		}
 	}
+	if err := cmp.Or(s.checkLimits(), s.checkLogs()); err != nil {
+		return err
+	}
 	switch {
 	case s.IfOccupied < Refuse || s.IfOccupied > Share:
 		return invalid("IfOccupied is %d", s.IfOccupied)
@@ -54,7 +57,7 @@ func (s *Spec) checkSupervised() error {
 	}
 	for i, stream := range []any{s.Stdin, s.Stdout, s.Stderr} {
 		if _, isFile := stream.(*os.File); !isFile && !isNull(stream) {
-			return invalid("%s is a %T, which cannot outlive the caller: with StateDir use an *os.File", streamNames[i], stream)
+			return invalid("%s is a %T, which cannot outlive the caller: with StateDir use an *os.File or a Log", streamNames[i], stream)
 		}
 	}
 	for _, outer := range (*cgfs.Group)(s.Cgroup).Nodes() {

@@ -1,6 +1,7 @@
 package procs
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -94,7 +95,7 @@ func (s *starter) prepare(ctx context.Context) (err error) {
 	if _, err := proc.BootID(); err != nil {
 		return err
 	}
-	if err := p.AwaitFileSystems(ctx, s.spec.StateDir); err != nil {
+	if err := p.AwaitFileSystems(ctx, s.spec.StateDir, s.spec.logDirs()); err != nil {
 		return err
 	}
 	if err := p.Prepare(); err != nil {
@@ -111,7 +112,7 @@ func (s *starter) prepare(ctx context.Context) (err error) {
 	if s.spec.Cgroup != nil {
 		s.cgroup = &cgroupLock{group: (*cgfs.Group)(s.spec.Cgroup)}
 		if s.record.Cgroup, err = s.cgroup.take(ctx, s.record.ID, s.spec.IfOccupied, s.beside); err == nil {
-			err = p.SetCgroup(s.cgroup.entry, s.cgroup.exclusive)
+			err = cmp.Or(s.takeBaseline(), p.SetCgroup(s.cgroup.entry, s.cgroup.exclusive))
 		}
 		if err != nil {
 			return launch.Fail(launch.StepCgroup, err)
@@ -123,6 +124,7 @@ func (s *starter) prepare(ctx context.Context) (err error) {
 	s.cleared = true
 	s.record.Supervisor = &taskstate.Supervisor{StateDir: taskstate.Text(s.spec.StateDir)}
 	s.supervisor = &launch.Supervisor{Binary: s.spec.Helper, Cgroup: (*cgfs.Group)(s.spec.SupervisorCgroup), Dir: s.state, Task: s.record}
+	s.supervisor.Limits, s.supervisor.Logs = s.spec.limits(), s.streams.supervised
 	if !s.state.Created {
 		err = s.state.Clear()
 	}
@@ -209,6 +211,9 @@ func (s *starter) commit() *Task {
 	t.child, t.helper, t.env, t.beside, t.streams = s.child, s.spec.Helper, s.program.Env, s.beside, &s.streams
 	s.program.Files.Close() // the task's ends of the pipes, so that they can reach their end
 	s.streams.start()
+	if s.supervisor == nil {
+		t.monitor.Enforce(s.spec.limits())
+	}
 	go t.watch()
 	return t
 }

@@ -1,6 +1,7 @@
 package procs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -125,12 +126,14 @@ func (s *State) read(ctx context.Context) error {
 	// The supervisor may be writing the record just now.
 	t, err := attach(ctx, record, attachOptions{})
 	if err != nil {
-		return ignoreGone(err)
+		return cmp.Or(ignoreGone(err), errLost)
 	}
 	defer t.close()
-	if exit, _ := t.Exit(); exit.Code != taskstate.Unknown {
-		s.Exit = &exit
+	exit, _ := t.Exit()
+	if exit.Code == taskstate.Unknown {
+		return errLost
 	}
+	s.Exit = &exit
 	return nil
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/procs/internal/launch"
+	"github.com/corral/corral/procs/internal/output"
 )
 
 // writerTimeout is how long a caller's Write may hold up letting go of a task.
@@ -25,13 +26,15 @@ var streamNames = [3]string{"Stdin", "Stdout", "Stderr"}
 
 // streams are the caller's ends of a task's pipes or terminal. A nil value has none.
 type streams struct {
-	stdin    io.Reader
-	input    *os.File // where stdin is copied to
-	outputs  []*output
-	terminal *os.File // if set, it is also input and the one output
-	ended    chan struct{}
-	fed      chan struct{} // closed when feed has returned
-	readErr  chan error    // holds stdin's failure, if any
+	stdin      io.Reader
+	input      *os.File // where stdin is copied to
+	outputs    []*output.Copier
+	newLogs    []string     // files that were made for this start
+	supervised []launch.Log // which the supervisor copies
+	terminal   *os.File     // if set, it is also input and the one output
+	ended      chan struct{}
+	fed        chan struct{} // closed when feed has returned
+	readErr    chan error    // holds stdin's failure, if any
 }
 
 // isNull is true for io.Discard, and for nil even inside a pointer type.
@@ -50,7 +53,11 @@ func (s *streams) open(p *launch.Program, spec *Spec) (err error) {
 	stdio, null := &p.Stdio, launch.FD(0)
 	for i, stream := range []any{spec.Stdin, spec.Stdout, spec.Stderr} {
 		file, isFile := stream.(*os.File)
-		switch {
+		switch log := spec.logs()[i]; {
+		case i == 2 && log != nil && log == spec.StdoutLog:
+			stdio[2] = stdio[1]
+		case log != nil:
+			stdio[i], err = s.pipeToLog(p, log, spec.StateDir != "")
 		case isNull(stream):
 			if null == 0 {
 				null, err = p.Files.Open(os.DevNull, unix.O_RDWR)
@@ -65,7 +72,7 @@ func (s *streams) open(p *launch.Program, spec *Spec) (err error) {
 			stdio[2] = stdio[1] // one pipe keeps the order, and the writer needs no lock
 		default:
 			if stdio[i], file, err = openPipe(p, 1); err == nil {
-				s.outputs = append(s.outputs, newOutput(file, stream.(io.Writer)))
+				s.outputs = append(s.outputs, output.NewCopier(file, stream.(io.Writer)))
 			}
 		}
 		if err != nil {
@@ -125,7 +132,7 @@ func (s *streams) openTerminal(p *launch.Program, spec *Spec) error {
 	if isNull(to) {
 		to = io.Discard
 	}
-	s.outputs = []*output{newOutput(s.terminal, to)}
+	s.outputs = []*output.Copier{output.NewCopier(s.terminal, to)}
 
 	if peerErr != nil {
 		return peerErr
@@ -134,6 +141,13 @@ func (s *streams) openTerminal(p *launch.Program, spec *Spec) error {
 	tty, err := p.Files.Take(peer)
 	if err != nil {
 		return err
+	}
+	if spec.StdoutLog != nil {
+		log, dir, err := s.prepareLog(spec.StdoutLog)
+		if err != nil {
+			return err
+		}
+		s.outputs[0] = log.Copier(s.terminal, dir)
 	}
 	p.Stdio, p.Terminal = [3]launch.FD{tty, tty, tty}, true
 	return s.resize(*spec.Terminal)
@@ -162,8 +176,8 @@ func (s *streams) resize(size TerminalSize) error {
 	if size.Columns != 0 {
 		window.Col = size.Columns
 	}
-	var err error
-	if s.outputs[0].raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &window) }) != nil {
+	raw, err := s.terminal.SyscallConn()
+	if err != nil || raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &window) }) != nil {
 		return ErrGone
 	}
 	return err
@@ -177,21 +191,24 @@ func (s *streams) abandon() {
 		s.input.Close()
 	}
 	for _, o := range s.outputs {
-		o.from.Close()
+		o.Close()
 	}
+	for _, path := range s.newLogs {
+		if info, err := os.Lstat(path); err == nil && info.Size() == 0 {
+			_ = unix.Unlink(path) // an empty file does no harm
+		}
+	}
+	s.outputs = nil
 }
 
 func (s *streams) start() {
 	s.ended = make(chan struct{})
+	var linger chan struct{}
+	if s.terminal != nil {
+		linger = s.ended // closing it would hang up on a task that merely closed its end
+	}
 	for _, o := range s.outputs {
-		go func() {
-			defer close(o.closed)
-			defer o.from.Close()
-			o.copy()
-			if s.terminal != nil {
-				<-s.ended // closing it would hang up on a task that merely closed its end
-			}
-		}()
+		o.Start(linger)
 	}
 	if s.input != nil {
 		s.fed, s.readErr = make(chan struct{}), make(chan error, 1)
@@ -257,7 +274,7 @@ func (s *streams) finish() error {
 	close(s.ended)
 	failures := []error{s.endInput()}
 	for _, o := range s.outputs {
-		failures = append(failures, o.flush())
+		failures = append(failures, o.Flush())
 	}
 	return errs.Join(failures...)
 }
@@ -271,7 +288,7 @@ func (s *streams) flush(ctx context.Context) {
 	go func() {
 		defer close(flushed)
 		for _, o := range s.outputs {
-			_ = o.flush() // Wait reports it
+			_ = o.Flush() // Wait reports it
 		}
 	}()
 	select {
@@ -280,13 +297,22 @@ func (s *streams) flush(ctx context.Context) {
 	}
 }
 
+// flushLogs copies what has been written to the logs so far, and returns how many bytes
+// they have dropped.
+func (s *streams) flushLogs() int64 {
+	if s == nil {
+		return 0
+	}
+	return output.FlushLogs(s.outputs)
+}
+
 // detach stops the use of the caller's writers.
 func (s *streams) detach() {
 	if s == nil {
 		return
 	}
 	for _, o := range s.outputs {
-		o.detach()
+		o.Detach(writerTimeout)
 	}
 }
 

@@ -107,6 +107,7 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 	if err = errs.Join(errs.NeedContext(ctx), err); err != nil {
 		return unknownExit, err
 	}
+	t.noteStop()
 	var askErr error
 	if n != syscall.SIGKILL && ctx.Err() == nil {
 		graceCtx, cancel := context.WithTimeout(ctx, grace)
@@ -124,6 +125,7 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 		}
 		return unknownExit, err
 	}
+	t.monitor.Lift()
 	if err := t.await(killCtx, t.judged); err != nil {
 		return unknownExit, errs.Join(err, ctx.Err())
 	}
@@ -346,12 +348,13 @@ func (t *Task) endSupervisor(ctx context.Context) error {
 // meetOrphans lists the session of a main process that has ended, before that is reaped: the
 // session ID cannot be reused while its leader is a zombie. There is no second chance, so it
 // waits for descriptors, unless the task is let go.
-func (t *Task) meetOrphans() {
+func (t *Task) meetOrphans() []proc.Stat {
 	if t.record.Init != nil {
-		return // it has them
+		return nil // it has them
 	}
 	left, _ := t.family.AwaitScan(t.open) // Stop scans again, and reports what fails
 	if len(left) > 0 && t.beside != nil {
 		_, _ = t.beside.family.AwaitScan(t.beside.open) // they are the task's too
 	}
+	return left
 }

@@ -28,19 +28,6 @@ type Task struct {
 	system
 }
 
-// Exit says how a task's main process ended.
-type Exit struct {
-	Code      int            `json:"code"`       // 128+signal if signalled; -1 if it cannot be known
-	Signal    syscall.Signal `json:"signal"`     // 0 if none, or if it cannot be known
-	OOMKilled bool           `json:"oom_killed"` // it died of SIGKILL, not ours, and OOMKills > 0
-	OOMKills  int            `json:"oom_kills"`  // in its cgroup while it ran; -1 if it cannot be known
-
-	Started time.Time `json:"started,omitzero"`
-	Ended   time.Time `json:"ended,omitzero"` // when the end was seen; zero if nobody was looking
-}
-
-var unknownExit = Exit{Code: taskstate.Unknown, OOMKills: taskstate.Unknown}
-
 // Containment says how surely Stop finds all of a task's processes.
 type Containment string
 
@@ -85,6 +72,14 @@ func (t *Task) wrap(op string, err error) error { return wrap(op, "task "+strcon
 // PID returns the PID that the main process has, or had. Use it for display:
 // once the process has ended, it may be another's.
 func (t *Task) PID() int { return t.Handle().Process().PID }
+
+// Started returns when the program began.
+func (t *Task) Started() time.Time {
+	if t == nil || t.record == nil {
+		return time.Time{}
+	}
+	return t.record.Started
+}
 
 // Handle returns what [Attach] needs to get the task back.
 func (t *Task) Handle() Handle {

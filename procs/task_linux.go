@@ -3,20 +3,15 @@ package procs
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"slices"
+	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
-	"github.com/corral/corral/internal/sys"
-	"github.com/corral/corral/procs/internal/children"
+	"github.com/corral/corral/procs/internal/job"
 	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
@@ -32,6 +27,7 @@ type system struct {
 	child            *launch.Child // whichever of the two the caller must reap
 
 	family  proc.Family
+	monitor job.Monitor
 	streams *streams // nil after Attach
 	env     []string // likewise
 	helper  string
@@ -59,6 +55,8 @@ func newTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor *proc.
 	if record.Init != nil {
 		t.family.SetInit(*record.Init)
 	}
+	t.monitor = job.Monitor{Task: record, Cgroup: cgroup, Main: main, Family: &t.family}
+	t.monitor.Start(supervisor == nil || cgroup.Fake())
 	return t
 }
 
@@ -77,33 +75,30 @@ func (t *Task) watch() {
 	defer close(t.watched)
 	defer t.reapInit()
 	defer t.closeProcesses()
+	closeMonitor := sync.OnceFunc(t.monitor.Close)
+	defer closeMonitor()
 	ctx := t.open
 	if t.child != nil {
 		ctx = context.Background()
 	}
-	exit, err := t.awaitExit(ctx)
+	exit, unwritten, err := t.awaitExit(ctx)
+	closeMonitor()
 	if ctx.Err() != nil {
 		return
 	}
-	t.exit = publicExit(t.record, exit, t.killed.Load() || t.beside != nil && t.beside.swept.Load())
+	t.monitor.LiftIfOver()
+	exit.LogDropped += t.streams.flushLogs()
+	t.exit = publicExit(t.record, exit)
 	if t.beside != nil {
 		t.beside.forgetCommand(t.record.Process)
 	}
 	// A task that leaves nothing behind holds nothing once Wait has returned.
-	if t.supervisorEnds(ctx) {
+	if !unwritten && t.supervisorEnds(ctx) {
 		t.closeProcesses()
 	}
 	close(t.judged)
 	t.exitErr = errs.Join(err, t.streams.finish())
 	close(t.done)
-}
-
-func publicExit(record *taskstate.Task, e taskstate.Exit, killed bool) Exit {
-	sig := syscall.Signal(e.Signal)
-	return Exit{
-		Code: e.Code, Signal: sig, OOMKills: e.OOMKills, Started: record.Started, Ended: e.Ended,
-		OOMKilled: sig == syscall.SIGKILL && !e.Killed && !killed && e.OOMKills > 0,
-	}
 }
 
 // supervisorEnds waits for a supervisor that has no process left to look after.
@@ -129,94 +124,6 @@ func (t *Task) closeProcesses() {
 	} else if t.supervisor != nil {
 		t.supervisor.Close()
 	}
-}
-
-func (t *Task) awaitExit(ctx context.Context) (taskstate.Exit, error) {
-	var err error
-	if t.main != nil {
-		// Should its parent die, a caller that runs a reaper inherits it.
-		children.Claim(t.PID())
-		defer children.Release(t.PID())
-		err = t.main.Wait(ctx)
-	}
-	exit := t.record.UnknownExit()
-	if err != nil {
-		return exit, err
-	}
-	if t.main == nil {
-		exit.Ended = time.Time{}
-	} else if !alive(t.supervisor) && !t.heldByKernel() {
-		t.meetOrphans()
-	}
-	close(t.exited)
-
-	if t.record.Supervisor != nil {
-		recorded, readErr := t.awaitRecord(ctx)
-		if readErr == nil {
-			if t.cgroup != nil && t.cgroup.Fake() { // which the supervisor could not see
-				t.record.Judge(t.cgroup, &recorded)
-			}
-			return recorded, nil
-		}
-		if !errors.Is(readErr, fs.ErrNotExist) {
-			err = readErr
-		}
-	}
-	// The counter says nothing about a task that ended at some unknown time.
-	if t.main != nil {
-		inTurn(func() { t.record.Judge(t.cgroup, &exit) })
-		if status, known := t.status(ctx); known {
-			exit.SetStatus(status)
-			return exit, nil
-		}
-	}
-	return exit, err
-}
-
-// awaitRecord waits for as long as the supervisor may yet record the exit, which
-// it does before it reaps the main process.
-func (t *Task) awaitRecord(ctx context.Context) (exit taskstate.Exit, err error) {
-	if pollErr := sys.Poll(ctx, func() (bool, error) {
-		if alive(t.supervisor) && t.main != nil && !errors.Is(t.main.Signal(0), ErrGone) {
-			return false, nil
-		}
-		exit, err = awaitExitRecord(ctx, t.record)
-		return true, nil
-	}); pollErr != nil {
-		return exit, pollErr
-	}
-	return exit, err
-}
-
-func readExit(record *taskstate.Task) (taskstate.Exit, error) {
-	dir, err := taskstate.Open(string(record.Supervisor.StateDir))
-	if err != nil {
-		return taskstate.Exit{}, err
-	}
-	defer dir.Close()
-	return dir.Exit(record.ID)
-}
-
-// status asks the kernel how the main process ended.
-func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known bool) {
-	if t.child != nil && t.supervisor == nil {
-		var err error
-		inTurn(func() { status, err = t.child.Reap() })
-		return status, err == nil
-	}
-	// It may be the caller's child all the same: adopted, or inherited from its
-	// supervisor. The PID was its own if it is still there.
-	if pid, status, _ := proc.Waitid(unix.P_PID, t.PID(), unix.WEXITED|unix.WNOWAIT|unix.WNOHANG); pid != 0 && !errors.Is(t.main.Signal(0), ErrGone) {
-		return status, true
-	}
-	const parentTimeout = 100 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, parentTimeout)
-	defer cancel()
-	_ = sys.Poll(ctx, func() (_ bool, err error) { // any failure leaves it unknown
-		status, known, err = t.main.Status()
-		return known, err
-	})
-	return status, known
 }
 
 func (t *Task) close() {

@@ -29,7 +29,7 @@ func TestWait(t *testing.T) {
 		spec.Argv = sh("exit 7")
 		task := start(t, spec)
 		exit := wait(t, task)
-		must.Eq(t, procs.Exit{Code: 7, OOMKills: -1, Started: exit.Started, Ended: exit.Ended}, exit)
+		must.Eq(t, procs.Exit{Code: 7, OOMKills: -1, Started: exit.Started, Ended: exit.Ended, Reason: procs.Exited, Usage: exit.Usage}, exit)
 		must.Eq(t, held, holdings())
 		must.False(t, exit.Started.Before(before) || exit.Ended.Before(exit.Started) || time.Now().Before(exit.Ended))
 		must.ErrorIs(t, task.Signal(unix.SIGTERM), procs.ErrGone)

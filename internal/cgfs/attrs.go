@@ -37,6 +37,8 @@ const (
 	// AttrKilled lists the latest tasks that were sent SIGKILL on purpose after
 	// an OOM kill. Whoever sees the exit may not be who sent the signal.
 	AttrKilled = "killed"
+	// AttrEnding lists the latest tasks that were ended on purpose, each with the reason.
+	AttrEnding = "ending"
 
 	// AttrStructural marks a cgroup that reconciling its parent leaves alone: with
 	// MarkPool a partition's pool, and with MarkTask one of its tasks on v1.

@@ -9,18 +9,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AwaitFileSystems returns once the file systems of the program's paths, and that of
-// the state directory, have answered, or ctx has ended.
+// AwaitFileSystems returns once the file systems of the program's paths, and those of
+// the state directory and the logs, have answered, or ctx has ended.
 //
 // A start runs on the calling thread, since the task inherits from it, and a request
 // that a FUSE server never answers cannot be interrupted. So another goroutine asks
 // first, and is left behind if it gets stuck.
-func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string) error {
+func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string, logDirs []string) error {
 	if ctx.Done() == nil {
 		return nil
 	}
 	type question struct{ step, path string }
 	questions := []question{{StepState, stateDir}, {StepHelper, p.Helper}}
+	for _, dir := range logDirs {
+		questions = append(questions, question{StepStdio, dir})
+	}
 	if p.task == 0 {
 		questions = append(questions, question{netNSStep.name, string(p.NetNS)})
 	}

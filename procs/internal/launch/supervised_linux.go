@@ -3,6 +3,7 @@ package launch
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/job"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
@@ -20,6 +22,25 @@ type supervision struct {
 	ID       string // of the task
 	Cgroup   *taskstate.Cgroup
 	StateDir FD // the supervisor shares its lock until the start is decided
+	Memory   FD // the file of taskstate.Supervisor.EnvFD
+
+	// Job is a jobOrder, or nil. Decoding a type for the first time takes time and memory,
+	// which most supervisors are spared this way.
+	Job json.RawMessage `json:",omitempty"`
+}
+
+// A jobOrder is what a supervisor is to do while the task runs.
+type jobOrder struct {
+	Limits job.Limits
+	Logs   []Log
+}
+
+// A Log is one for the supervisor to write. Its descriptors must be lasting ones.
+type Log struct {
+	Pipe, Dir FD
+	Name      taskstate.Text
+	MaxBytes  int64
+	MaxFiles  int
 }
 
 // A Supervisor is the caller's side of a supervised start.
@@ -29,6 +50,8 @@ type Supervisor struct {
 	Cgroup *cgfs.Group     // where the supervisor runs; nil is the caller's
 	Dir    *taskstate.Dir  // locked
 	Task   *taskstate.Task // completed and recorded by Start
+	Limits job.Limits
+	Logs   []Log
 
 	// These are from Start, as far as it got. The caller must reap the first and
 	// close the second, and after an error kill both.
@@ -45,18 +68,28 @@ func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 	s.Child, s.Main = nil, nil
 	if s.env == 0 {
 		s.told = supervision{ID: s.Task.ID, Cgroup: s.Task.Cgroup}
+		if s.Limits.Any() || len(s.Logs) > 0 {
+			if s.told.Job, err = json.Marshal(jobOrder{s.Limits, s.Logs}); err != nil {
+				return Fail(StepSupervisor, err)
+			}
+		}
 		if s.told.StateDir, err = p.Files.Dup(s.Dir.FD()); err != nil {
 			return Fail(StepState, err)
 		}
 		if s.env, err = p.keepEnvInMemory(); err != nil {
 			return Fail(StepSupervisor, err)
 		}
+		s.told.Memory = s.env
 	}
 	h, err := s.spawn(ctx, &p.Files)
 	if err != nil {
 		return Fail(StepSupervisor, err)
 	}
 	s.Child = h.Child
+	if err := s.Dir.ReserveExit(); err != nil { // while the supervisor comes up
+		h.conn.Close()
+		return Fail(StepState, err)
+	}
 	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inheritedFrom()+int(s.env)-1
 	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(news header) (err error) {
 		if err := s.open(news); err != nil || !news.Ready || s.Main == nil {

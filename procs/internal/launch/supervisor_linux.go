@@ -5,19 +5,32 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/job"
+	"github.com/corral/corral/procs/internal/output"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // A supervisor is the parent of a task, and the reaper of its orphans.
 type supervisor struct {
-	task taskstate.Task // only its ID and cgroup
-	dir  *taskstate.Dir
-	main *Child
+	task    taskstate.Task // only its ID, cgroup and init
+	dir     *taskstate.Dir
+	memory  int // the descriptor of taskstate.Supervisor.EnvFD
+	main    *Child
+	family  proc.Family
+	monitor job.Monitor
+	limits  job.Limits
+	logs    []*output.Copier
+
+	stops      chan os.Signal // holds job.StopSignal once that has come
+	taskSynced bool
+	orphansCPU time.Duration // of those that have been reaped
+	retrying   sync.WaitGroup
 }
 
 // supervise starts the program and stays until the last of its descendants has
@@ -26,7 +39,8 @@ func supervise(c *conn, p *Program, told *supervision) {
 	setName(supervisorComm)
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-	s := &supervisor{task: taskstate.Task{ID: told.ID, Cgroup: told.Cgroup}}
+	s := &supervisor{task: taskstate.Task{ID: told.ID, Cgroup: told.Cgroup}, stops: make(chan os.Signal, 1)}
+	signal.Notify(s.stops, job.StopSignal)
 	err := s.start(c, p, told)
 	if err != nil && s.dir != nil {
 		// The caller does this too, and reports it, unless it has died.
@@ -51,9 +65,13 @@ func supervise(c *conn, p *Program, told *supervision) {
 				_ = s.main.Signal(sig.(unix.Signal))
 			}
 		}()
-		_ = s.dir.SyncTask()
+		s.follow()
 	}
 	s.reapAll()
+	if err == nil {
+		output.FlushLogs(s.logs)
+		s.retrying.Wait()
+	}
 }
 
 func (s *supervisor) start(c *conn, p *Program, told *supervision) (err error) {
@@ -62,6 +80,12 @@ func (s *supervisor) start(c *conn, p *Program, told *supervision) (err error) {
 	}
 	if s.dir, err = taskstate.OpenAt(p.Files.number(told.StateDir), ".", "."); err != nil {
 		return Fail(StepState, err)
+	}
+	s.memory = p.Files.number(told.Memory)
+	if told.Job != nil {
+		if err := s.takeJob(p, told.Job); err != nil {
+			return err
+		}
 	}
 	s.main, err = p.start(context.Background(), "", c)
 	return err
@@ -82,7 +106,7 @@ func closeInherited(keep []int) {
 }
 
 // reapAll records the exit of the main process before it reaps it, so that the
-// status is at all times either in the kernel or on the disk.
+// status is at all times either in the kernel or on record.
 func (s *supervisor) reapAll() {
 	for recorded := s.main == nil; ; {
 		pid, status, err := proc.Waitid(unix.P_ALL, 0, unix.WEXITED|unix.WNOWAIT|unix.WALL)
@@ -91,14 +115,10 @@ func (s *supervisor) reapAll() {
 		}
 		if !recorded && pid == s.main.ID().PID {
 			recorded = true
-			exit := s.task.UnknownExit()
-			exit.SetStatus(status)
-			if s.task.Cgroup != nil {
-				if cg, err := cgfs.Resolve(s.task.Cgroup.Ref); err == nil {
-					s.task.Judge(cg, &exit)
-				}
-			}
-			_ = s.dir.WriteExit(exit) // without it, the status reads as unknown
+			s.record(s.judge(status))
+		} else if !recorded {
+			used, _ := job.ChildCPUTime(pid)
+			s.orphansCPU += used
 		}
 		_, _, _ = proc.Waitid(unix.P_PID, pid, unix.WEXITED|unix.WALL)
 	}

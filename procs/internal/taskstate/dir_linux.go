@@ -2,7 +2,6 @@ package taskstate
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -152,28 +151,6 @@ func (d *Dir) Exit(id string) (Exit, error) {
 	return e, d.fail("read", exitFile, err)
 }
 
-// WriteTask records the task. It is not on the disk until SyncTask, which can
-// wait until the task runs.
-func (d *Dir) WriteTask(t *Task) error { return d.fail("write", taskFile, d.write(taskFile, t, false)) }
-
-// SyncTask makes the task's record outlast a loss of power.
-func (d *Dir) SyncTask() error {
-	f, err := d.open(taskFile, unix.O_RDONLY)
-	if err == nil {
-		err = errors.Join(f.Sync(), f.Close(), unix.Fsync(d.fd))
-	}
-	return d.fail("sync", taskFile, err)
-}
-
-// WriteExit records the task's end, atomically and on the disk.
-func (d *Dir) WriteExit(e Exit) error {
-	err := d.write(exitFile, e, true)
-	if err == nil {
-		err = unix.Fsync(d.fd)
-	}
-	return d.fail("write", exitFile, err)
-}
-
 // Clear removes the records, and nothing else.
 func (d *Dir) Clear() error {
 	commands, err := d.commandFiles()
@@ -225,22 +202,4 @@ func (d *Dir) read(name string) ([]byte, error) {
 		return nil, err
 	}
 	return io.ReadAll(io.LimitReader(f, MaxSize+1))
-}
-
-func (d *Dir) write(name string, record any, sync bool) error {
-	data, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	f, err := d.open(name+tempSuffix, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	if _, err = f.Write(append(data, '\n')); err == nil && sync {
-		err = f.Sync()
-	}
-	if err = errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return unix.Renameat(d.fd, name+tempSuffix, d.fd, name)
 }

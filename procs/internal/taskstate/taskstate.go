@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -50,38 +49,19 @@ type Cgroup struct {
 	Ref       cgfs.Ref `json:"ref"`
 	Exclusive bool     `json:"exclusive"` // it had the cgroup to itself at the start
 	OOMKills  int64    `json:"oom_kills"` // the count at the start, or Unknown
+
+	// For a task that is Exclusive, either nothing had run in the cgroup, or Usage is what
+	// it had counted and Memory the bytes that it still held.
+	Unused bool   `json:"unused,omitempty"`
+	Usage  Usage  `json:"usage,omitzero"`
+	Memory uint64 `json:"memory,omitempty"`
 }
 
 // Supervisor is the parent of a task that has a state directory.
 type Supervisor struct {
 	Process  proc.ID `json:"process"`
 	StateDir Text    `json:"state_dir"`
-	EnvFD    int     `json:"env_fd"` // its descriptor of the task's environment
-}
-
-// Exit is the content of exit.json.
-type Exit struct {
-	Version  int       `json:"version"`
-	ID       string    `json:"id"`
-	Code     int       `json:"code"`
-	Signal   int       `json:"signal"`
-	Ended    time.Time `json:"ended"`
-	OOMKills int       `json:"oom_kills"`
-	Killed   bool      `json:"killed"` // on purpose; noted only if OOMKills > 0
-}
-
-// UnknownExit describes a task that has just ended, nobody knows how.
-func (t *Task) UnknownExit() Exit {
-	return Exit{Version: Version, ID: t.ID, Code: Unknown, OOMKills: Unknown, Ended: time.Now().UTC()}
-}
-
-// SetStatus fills in the code and the signal.
-func (e *Exit) SetStatus(status syscall.WaitStatus) {
-	e.Code, e.Signal = status.ExitStatus(), 0
-	if status.Signaled() {
-		e.Signal = int(status.Signal())
-		e.Code = 128 + e.Signal
-	}
+	EnvFD    int     `json:"env_fd"` // its descriptor of the task's environment, and later of an exit that it cannot write
 }
 
 // ParseTask decodes and checks a handle.
@@ -95,18 +75,6 @@ func ParseTask(data []byte) (*Task, error) {
 		return nil, fmt.Errorf("%w: it names no task", ErrFormat)
 	}
 	return t, nil
-}
-
-// ParseExit decodes and checks an exit record.
-func ParseExit(data []byte) (Exit, error) {
-	e := Exit{Code: Unknown, OOMKills: Unknown} // a missing field is not a success
-	if err := decode(data, &e); err != nil {
-		return Exit{}, err
-	}
-	if e.ID == "" || e.Code < Unknown || e.Code > 255 || e.OOMKills < Unknown {
-		return Exit{}, fmt.Errorf("%w: it describes no exit", ErrFormat)
-	}
-	return e, nil
 }
 
 // decode reads the version first: a later one may give any field another type.

@@ -1,0 +1,226 @@
+package job
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/taskstate"
+)
+
+const (
+	// minCPUCheck is the shortest time between two reads of the CPU counter, and so about
+	// the most by which each busy core overshoots.
+	minCPUCheck = 10 * time.Millisecond
+
+	// A try at killing gets killTimeout, and after a failure another follows in killRetry.
+	killTimeout, killRetry = 5 * time.Second, 250 * time.Millisecond
+
+	// lockTimeout bounds the wait for the cgroup's lock, which the task itself can take.
+	lockTimeout = time.Second
+)
+
+// Limits are a task's time limits; a zero is none.
+type Limits struct {
+	Timeout, CPUTime time.Duration
+
+	// If Grace is not zero, the task gets Signal first, and that long to end.
+	Signal syscall.Signal
+	Grace  time.Duration
+}
+
+// Any reports whether there is a limit.
+func (l Limits) Any() bool { return l.Timeout > 0 || l.CPUTime > 0 }
+
+// An enforcer runs on timers alone, so it needs no goroutine while it waits.
+type enforcer struct {
+	Limits
+	killing sync.Mutex
+
+	mu        sync.Mutex
+	wall, cpu *time.Timer // once a limit is reached, wall times the kill
+	reached   bool
+	lifted    bool
+}
+
+// schedule sets one of the timers, unless the limits have been lifted.
+func (e *enforcer) schedule(timer **time.Timer, d time.Duration, f func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if *timer != nil {
+		(*timer).Stop()
+	}
+	if !e.lifted {
+		*timer = time.AfterFunc(d, f)
+	}
+}
+
+// awaitKill lets a kill finish, so that a task that reached a limit is gone as a whole by
+// the time that its exit is known.
+func (e *enforcer) awaitKill() {
+	e.killing.Lock()
+	defer e.killing.Unlock()
+}
+
+// Enforce starts the clocks. The limits hold for what outlives the main process too.
+func (m *Monitor) Enforce(limits Limits) {
+	e := &m.limits
+	e.Limits = limits
+	if limits.Timeout > 0 {
+		e.schedule(&e.wall, limits.Timeout, func() { m.reach(taskstate.TimedOut) })
+	}
+	if limits.CPUTime > 0 {
+		e.schedule(&e.cpu, untilCPUCheck(limits.CPUTime), m.checkCPU)
+	}
+}
+
+// Lift ends the limits of a task that has no process left.
+func (m *Monitor) Lift() {
+	e := &m.limits
+	e.mu.Lock()
+	e.lifted = true
+	e.mu.Unlock()
+	e.schedule(&e.wall, 0, nil)
+	e.schedule(&e.cpu, 0, nil)
+}
+
+// LiftIfOver calls Lift if the task is known to have no process left.
+func (m *Monitor) LiftIfOver() {
+	if !m.limits.Any() || m.Main.Running() {
+		return
+	}
+	var populated bool
+	owns, err := m.ownsCgroup(m.Cgroup)
+	if owns {
+		populated, err = m.Cgroup.Populated()
+	}
+	if populated || ignoreGone(err) != nil {
+		return
+	}
+	if left, err := m.Family.Scan(); err == nil && len(left) == 0 {
+		m.Lift()
+	}
+}
+
+func (m *Monitor) checkCPU() {
+	e := &m.limits
+	total, err := CPUTime(m.Cgroup)
+	left := e.CPUTime - (total - m.Task.Cgroup.Usage.CPUTime.Value)
+	switch {
+	case errors.Is(err, cgfs.ErrGone):
+	case err != nil:
+		e.schedule(&e.cpu, minCPUCheck, m.checkCPU)
+	case left <= 0:
+		m.reach(taskstate.OutOfCPUTime)
+	default:
+		m.LiftIfOver()
+		e.schedule(&e.cpu, untilCPUCheck(left), m.checkCPU)
+	}
+}
+
+// untilCPUCheck returns how soon a task could have used so much CPU time. It counts all
+// of the machine's CPUs, since the task's cpuset may grow.
+func untilCPUCheck(left time.Duration) time.Duration {
+	return max(left/time.Duration(machineCPUs()), minCPUCheck)
+}
+
+// machineCPUs is never less than the number of CPUs.
+func machineCPUs() uint64 {
+	list, _ := proc.ReadFile("/sys/devices/system/cpu/present", nil)
+	list = bytes.TrimSpace(list)
+	if last, ok := cgfs.ParseUint(list[bytes.LastIndexAny(list, ",-")+1:]); ok {
+		return last + 1
+	}
+	return 8192 // the most that a kernel can be built for
+}
+
+// reach ends the task for the first limit that it reaches.
+func (m *Monitor) reach(why taskstate.Reason) {
+	e := &m.limits
+	e.mu.Lock()
+	late := e.reached
+	e.reached = true
+	e.mu.Unlock()
+	if late {
+		return
+	}
+	if m.mainLives() {
+		m.Announce(why)
+	}
+	if e.Grace == 0 {
+		m.kill()
+		return
+	}
+	e.schedule(&e.wall, e.Grace, m.kill)
+	ctx, cancel := context.WithTimeout(context.Background(), e.Grace)
+	defer cancel()
+	// Whatever these signals miss is killed when the grace period is over.
+	owns, _ := m.inCgroup(ctx, func(g *cgfs.Group) error {
+		return errs.Join(g.Signal(e.Signal), g.Signal(syscall.SIGCONT), g.ThawTree())
+	})
+	if !owns {
+		members, _ := m.Family.AwaitScan(ctx)
+		_ = m.Family.Signal(ctx, members, e.Signal, syscall.SIGCONT)
+	}
+}
+
+// kill tries until all the task's processes are gone.
+func (m *Monitor) kill() {
+	e := &m.limits
+	e.killing.Lock()
+	defer e.killing.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
+	defer cancel()
+	if owns, _ := m.ownsCgroup(m.Cgroup); owns || m.Task.Init != nil {
+		// A shell that saw its child die first would exit with a code of its own. In a mere
+		// tree the main process has to live on for now, as the way to its children.
+		_ = m.Main.Signal(syscall.SIGKILL)
+	}
+	if m.Task.Init != nil {
+		_ = m.Task.Init.Signal(syscall.SIGKILL) // which takes its whole namespace along
+	}
+	_, err := m.inCgroup(ctx, func(g *cgfs.Group) error {
+		populated, err := g.Populated()
+		if populated {
+			err = g.Kill(ctx)
+		}
+		return err
+	})
+	if errs.Join(err, m.Family.Kill(ctx)) == nil {
+		m.Lift()
+		return
+	}
+	_ = m.Main.Signal(syscall.SIGKILL) // this needs no new descriptor
+	e.schedule(&e.wall, killRetry, m.kill)
+}
+
+// inCgroup runs f, and reports true, if the cgroup is still the task's. The lock keeps a
+// successor from starting meanwhile.
+func (m *Monitor) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, error) {
+	if m.Cgroup == nil || !m.Task.Cgroup.Exclusive {
+		return false, nil
+	}
+	hold, err := m.Cgroup.Hold(ctx, lockTimeout)
+	if err != nil {
+		return false, ignoreGone(err)
+	}
+	defer hold.Release()
+	owns, err := m.ownsCgroup(hold.Group)
+	if owns {
+		err = f(hold.Group)
+	}
+	return owns, ignoreGone(err)
+}
+
+func ignoreGone(err error) error {
+	if errors.Is(err, cgfs.ErrGone) {
+		return nil
+	}
+	return err
+}

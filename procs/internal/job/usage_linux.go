@@ -1,0 +1,142 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/sys"
+	"github.com/corral/corral/procs/internal/taskstate"
+)
+
+// A peak includes what earlier tasks have left in the cgroup, such as cached files. It
+// is taken for the task's own if that is at most leftoverBytes, or a leftoverPart of it.
+const leftoverBytes, leftoverPart = 2 << 20, 16
+
+// Baseline completes the record of the cgroup that a task is about to start in. It fails
+// only for lack of descriptors, which must not pass for a missing counter.
+func Baseline(g *cgfs.Group, c *taskstate.Cgroup) error {
+	if c.OOMKills == taskstate.Unknown {
+		if kills, err := g.OOMKills(); err == nil {
+			c.OOMKills = int64(kills)
+		} else if sys.OutOfDescriptors(err) {
+			return err
+		}
+	}
+	if !c.Exclusive {
+		return nil
+	}
+	cpu, err := CPUTime(g)
+	if c.Unused = err == nil && cpu == 0; c.Unused {
+		return nil
+	}
+	if c.Usage, err = readUsage(g); err != nil {
+		return err
+	}
+	left, err := readNumber(g, cgfs.Memory, "memory.usage_in_bytes", "memory.current", "")
+	if c.Memory = left; err != nil {
+		c.Usage.PeakMemory = cgroupslib.Metric[uint64]{}
+	}
+	return cgfs.OnlyShortage(err)
+}
+
+// usage returns what the cgroup has counted since the task started.
+func (m *Monitor) usage() (taskstate.Usage, error) {
+	start := m.Task.Cgroup
+	if !start.Unused && start.Usage == (taskstate.Usage{}) {
+		return taskstate.Usage{}, nil
+	}
+	now, err := readUsage(m.Cgroup)
+	if err != nil {
+		return taskstate.Usage{}, err
+	}
+	// A task that enters the cgroup marks it first, so ask after reading.
+	if owns, err := m.ownsCgroup(m.Cgroup); !owns {
+		return taskstate.Usage{}, err
+	}
+	if start.Unused {
+		return now, nil
+	}
+	before := start.Usage
+	used := taskstate.Usage{CPUTime: since(now.CPUTime, before.CPUTime), IO: cgroupslib.IOStats{
+		ReadBytes: since(now.IO.ReadBytes, before.IO.ReadBytes), WriteBytes: since(now.IO.WriteBytes, before.IO.WriteBytes),
+		Reads: since(now.IO.Reads, before.IO.Reads), Writes: since(now.IO.Writes, before.IO.Writes),
+	}}
+	// A peak that has not risen is an earlier task's.
+	if since(now.PeakMemory, before.PeakMemory).Value > 0 && start.Memory <= max(leftoverBytes, now.PeakMemory.Value/leftoverPart) {
+		used.PeakMemory = now.PeakMemory
+	}
+	return used, nil
+}
+
+func since[T ~int64 | ~uint64](now, before cgroupslib.Metric[T]) cgroupslib.Metric[T] {
+	if !now.Valid || !before.Valid || now.Value < before.Value {
+		return cgroupslib.Metric[T]{}
+	}
+	return cgroupslib.Metric[T]{Value: now.Value - before.Value, Valid: true}
+}
+
+// readUsage reads far fewer files than Group.Stats does. It fails only for lack of descriptors.
+func readUsage(g *cgfs.Group) (u taskstate.Usage, _ error) {
+	cpu, cpuErr := CPUTime(g)
+	u.CPUTime = cgroupslib.Metric[time.Duration]{Value: cpu, Valid: cpuErr == nil}
+	peak, peakErr := readNumber(g, cgfs.Memory, "memory.max_usage_in_bytes", "memory.peak", "")
+	u.PeakMemory = cgroupslib.Metric[uint64]{Value: peak, Valid: peakErr == nil}
+	n, ioErr := ownNode(g, cgfs.IO)
+	if ioErr == nil {
+		onlyIO := *n.Hierarchy
+		onlyIO.Controllers, n.Hierarchy = cgfs.IO, &onlyIO
+		var stats cgroupslib.Stats
+		stats, ioErr = (*cgroupslib.Group)(cgfs.NewGroup(g.Host(), n)).Stats()
+		u.IO = stats.IO
+	}
+	return u, cmp.Or(cgfs.OnlyShortage(cpuErr), cgfs.OnlyShortage(peakErr), cgfs.OnlyShortage(ioErr))
+}
+
+// CPUTime returns all the CPU time that the cgroup has counted.
+func CPUTime(g *cgfs.Group) (time.Duration, error) {
+	count, err := readNumber(g, cgfs.CPUAcct, "cpuacct.usage", "cpu.stat", "usage_usec")
+	if n, _ := g.Node(cgfs.CPUAcct); err == nil && n.V2() {
+		return time.Duration(count) * time.Microsecond, nil
+	}
+	return time.Duration(count), err
+}
+
+// ownNode refuses a v1 node that counts strangers too.
+func ownNode(g *cgfs.Group, c cgfs.Controller) (cgfs.Node, error) {
+	n, err := g.Node(c)
+	if primary, _ := g.Primary(); err == nil && n != primary && (n.Shared || n.Path == "/") {
+		err = cgfs.Unavailablef("the %s cgroup %s is shared with other tasks", c, n.Dir())
+	}
+	return n, err
+}
+
+// readNumber reads the file v1 or the file v2, and in the latter perhaps a key.
+func readNumber(g *cgfs.Group, c cgfs.Controller, v1, v2, key string) (number uint64, err error) {
+	n, err := ownNode(g, c)
+	if err != nil {
+		return 0, err
+	}
+	file := v2
+	if !n.V2() {
+		file, key = v1, ""
+	}
+	err = n.Do(func(h *cgfs.Handle) (err error) {
+		if key != "" {
+			number, err = h.Key(file, key)
+			return err
+		}
+		text, err := h.Read(file)
+		if err == nil {
+			if number, err = strconv.ParseUint(text, 10, 64); err != nil {
+				err = fmt.Errorf("read %s/%s: %w", n.Dir(), file, errors.Unwrap(err))
+			}
+		}
+		return err
+	})
+	return number, err
+}

@@ -1,0 +1,140 @@
+package launch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/job"
+	"github.com/corral/corral/procs/internal/output"
+	"github.com/corral/corral/procs/internal/taskstate"
+)
+
+const (
+	// A task that ends within shortTask has both its records synced at once.
+	shortTask = 20 * time.Millisecond
+
+	// An exit that cannot be written is tried again each writeRetry. A Stop cuts that short,
+	// but leaves readers stopLinger to get the exit from memory.
+	writeRetry, stopLinger = time.Second, time.Second
+)
+
+// takeJob does, before the program runs, all that can fail about its limits and logs.
+func (s *supervisor) takeJob(p *Program, data json.RawMessage) error {
+	var order jobOrder
+	if err := json.Unmarshal(data, &order); err != nil {
+		return err
+	}
+	for _, l := range order.Logs {
+		log := output.Log{Name: string(l.Name), MaxBytes: l.MaxBytes, MaxFiles: l.MaxFiles}
+		s.logs = append(s.logs, log.Copier(os.NewFile(uintptr(p.Files.number(l.Pipe)), "pipe"), p.Files.number(l.Dir)))
+	}
+	if s.limits = order.Limits; s.limits.Any() {
+		return Fail(StepCgroup, s.findCgroup())
+	}
+	return nil
+}
+
+func (s *supervisor) findCgroup() error {
+	if s.task.Cgroup == nil || s.task.Cgroup.Ref.Fake() || s.monitor.Cgroup != nil {
+		return nil
+	}
+	return cgfs.Undo(func() (err error) {
+		s.monitor.Cgroup, err = cgfs.Resolve(s.task.Cgroup.Ref)
+		return err
+	})
+}
+
+// follow sets going all that is to be done while the task runs.
+func (s *supervisor) follow() {
+	_ = s.findCgroup() // without it, what it counts is unknown
+	s.monitor.Task, s.monitor.Main, s.monitor.Family = &s.task, s.main.FD, &s.family
+	if s.main.Init != nil {
+		s.task.Init = new(s.main.Init.ID())
+		s.family.SetInit(*s.task.Init)
+	}
+	if s.limits.Any() {
+		s.family.AddOpen(s.main.FD)
+		if self, err := proc.ReadStat(os.Getpid()); err == nil {
+			s.family.SetKeeper(self.ID())
+		}
+	}
+	s.monitor.Start(true)
+	s.monitor.Enforce(s.limits)
+	for _, log := range s.logs {
+		log.Start(nil)
+	}
+	if s.limits.CPUTime > 0 || len(s.logs) > 0 {
+		debug.SetGCPercent(5) // or their garbage would grow to 4 MiB
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), shortTask)
+	defer cancel()
+	if s.main.Wait(ctx) != nil {
+		s.taskSynced = s.dir.SyncTask() == nil
+	}
+}
+
+// judge describes the end of the main process, which is not yet reaped.
+func (s *supervisor) judge(status syscall.WaitStatus) taskstate.Exit {
+	exit := s.task.UnknownExit()
+	exit.SetStatus(status)
+	signal.Stop(s.stops) // which first delivers a signal that is on its way
+	if len(s.stops) > 0 {
+		s.monitor.Note(taskstate.Stopped)
+	}
+	s.monitor.Judge(context.Background(), &exit)
+	if !exit.Usage.CPUTime.Valid {
+		main := s.main.ID().PID
+		used, known := job.ChildCPUTime(main)
+		rest, err := proc.Descendants(os.Getpid())
+		if known && err == nil {
+			rest = slices.DeleteFunc(rest, func(p proc.Stat) bool { return p.PID == main || s.task.Init != nil && p.PID == s.task.Init.PID })
+			exit.Usage.CPUTime = cgroupslib.Metric[time.Duration]{Value: used + s.orphansCPU + job.CPUTimeOf(rest), Valid: true}
+		}
+	}
+	exit.LogDropped = output.FlushLogs(s.logs)
+	return exit
+}
+
+// record writes the exit. If the disk will not take it, readers find it in memory, in place
+// of the environment, while the supervisor keeps trying.
+func (s *supervisor) record(exit taskstate.Exit) {
+	written := func() bool {
+		err := s.dir.WriteExit(exit, !s.taskSynced)
+		return err == nil || errors.Is(err, unix.ENOENT) // the directory has been removed
+	}
+	if written() {
+		return
+	}
+	// If this fails as well, the exit reads as unknown until it is written.
+	if data, err := json.Marshal(exit); err == nil && unix.Ftruncate(s.memory, 0) == nil {
+		_, _ = unix.Pwrite(s.memory, data, 0)
+	}
+	// Stop sends SIGCONT again and again while it waits for the supervisor to end.
+	awaited := make(chan os.Signal, 1)
+	signal.Notify(awaited, unix.SIGCONT)
+	s.retrying.Go(func() {
+		for last := false; !last; {
+			select {
+			case <-time.After(writeRetry):
+			case <-awaited:
+				if last = true; written() {
+					return
+				}
+				time.Sleep(stopLinger)
+			}
+			last = written() || last
+		}
+	})
+}
