@@ -102,6 +102,8 @@ func configFlags(flags *flag.FlagSet) *Config {
 	})
 	filled("gateway", "the host's `address` for -address; the default is the subnet's first", func(s string) error { return config.Gateway.UnmarshalText([]byte(s)) })
 	filled("bridge", "`name` of a bridge for -address to join, which has the gateway", func(s string) error { config.Bridge = s; return nil })
+	flags.BoolVar(&config.Isolate, "isolate", false, "hide other processes, and make all but -dir and a private /tmp and /dev read-only")
+	flags.BoolVar(&config.Seccomp, "seccomp", false, "filter system calls by Docker's default profile")
 	flags.BoolVar(&config.BestEffort, "best-effort", false, "start without whatever this host cannot enforce")
 	return config
 }

@@ -29,6 +29,9 @@ type Config struct {
 	// CPUs, or any so many Cores, are for the task to have to itself.
 	CPUs  cpuset.Set `json:"cpus,omitzero"`
 	Cores int        `json:"cores,omitempty"`
+	// Isolate hides other processes, and makes all but Dir, /tmp and /dev read-only.
+	Isolate bool `json:"isolate,omitempty"`
+	Seccomp bool `json:"seccomp,omitempty"`
 	// BestEffort starts the task without whatever the host cannot give it.
 	BestEffort bool `json:"best_effort,omitempty"`
 }

@@ -97,6 +97,9 @@ func (c *crasher) plan() (args []string, name string) {
 		if c.random.IntN(2) == 0 && c.can["netns"] {
 			args = append(args, "-netns")
 		}
+		if c.random.IntN(2) == 0 && c.can["isolation"] {
+			args = append(args, "-isolate")
+		}
 		return append(args, name, "sh", "-c", stubborn), name
 	}
 	name = names[c.random.IntN(len(names))]

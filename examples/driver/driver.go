@@ -59,6 +59,9 @@ func (d *Driver) Start(ctx context.Context, c Config) (err error) {
 	}
 	record := Record{Config: c}
 	spec := procs.Spec{Argv: c.Argv, Env: c.Env, Dir: c.Dir, User: c.User, StateDir: d.state.procsDir(c.Name)}
+	if spec.Sandbox, err = c.sandbox(); err != nil {
+		return err
+	}
 	if err := d.isolate(ctx, p, &record, &spec); err != nil {
 		return err
 	}

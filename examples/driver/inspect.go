@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/netnsutil"
@@ -128,6 +129,7 @@ func (d *Driver) Fingerprint(ctx context.Context) (f Fingerprint, err error) {
 		return f, why
 	}
 	f.check("netns", "", why, "run as root")
+	f.check("isolation", "", unless(f.Procs.Isolation || os.Geteuid() != 0 && f.Procs.UserNS, "namespaces or mounts are refused"), "use Linux 5.12, as root or with user namespaces allowed")
 	f.check("user", "", unless(f.Procs.User, "no CAP_SETUID and CAP_SETGID"), "run as root")
 	return f, nil
 }

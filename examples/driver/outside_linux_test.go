@@ -125,18 +125,21 @@ func (c *crasher) wanted(prefix string, match func(Status) bool) (names []string
 // processFaults finds tasks by their environment, wherever they may have got to.
 func (c *crasher) processFaults() (faults []string) {
 	var want, got []string
-	supervisors := map[int]bool{}
+	supervisors, namespaces := map[int]bool{}, map[string]bool{}
 	for name, s := range c.tasks {
 		if s.State == running {
 			want = append(want, name, name) // and its daemon
 			supervisors[parentOf(s.PID)] = true
+			if s.Isolate {
+				namespaces[pidNamespace(s.PID)] = true
+			}
 		}
 	}
 	for _, pid := range allPIDs() {
 		exe, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/exe")
 		if err != nil {
 			continue // a zombie or a kernel thread
-		} else if exe == c.binary && !supervisors[pid] {
+		} else if exe == c.binary && !supervisors[pid] && !namespaces[pidNamespace(pid)] { // else it is a task's init
 			faults = append(faults, fmt.Sprintf("process %d of the driver supervises nothing", pid))
 		}
 		if _, rest, ok := strings.Cut(procFile(pid, "environ"), "TASK="+c.id+"/"); ok {
@@ -199,4 +202,9 @@ func (c *crasher) nameFaults() []string {
 		faults = append(faults, differ(dir, c.wanted(c.id+"-", func(s Status) bool { return s.NetNS }), got)...)
 	}
 	return faults
+}
+
+func pidNamespace(pid int) string {
+	name, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/ns/pid")
+	return name
 }

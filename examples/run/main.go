@@ -35,6 +35,7 @@ import (
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/netnsutil/netnslink"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/sandbox"
 )
 
 const failed, cannotRun, notFound = 125, 126, 127
@@ -47,6 +48,7 @@ type options struct {
 	veth              netnslink.VethConfig
 	score             *int
 	user              string
+	policy            *sandbox.Policy
 	grace             time.Duration
 	argv              []string
 }
@@ -88,11 +90,13 @@ func parse(args []string) (o options, err error) {
 		}
 		return nil
 	})
+	policy := sandboxFlags(f)
 	f.DurationVar(&o.grace, "grace", 5*time.Second, "time between SIGTERM and SIGKILL")
 	f.BoolVar(&o.bestEffort, "best-effort", false, "run even if something cannot be enforced")
 	if err := f.Parse(args); err != nil {
 		return o, err
 	}
+	o.policy = policy()
 	o.argv, o.limits.CPUWeight = f.Args(), cgroupslib.Shares(int64(min(*shares, 1<<32)))
 	if n, set := o.limits.MemoryMax.Value(); set && n != cgroupslib.Unlimited {
 		o.limits.SwapMax = cgroupslib.Max(0)
@@ -187,7 +191,7 @@ func run(ctx context.Context, b *box) (code int, err error) {
 func start(ctx context.Context, b *box) (*procs.Task, error) {
 	spec := procs.Spec{
 		Argv: b.argv, Env: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		Cgroup: b.group, NetNS: b.netnsPath, OOMScoreAdj: b.score,
+		Cgroup: b.group, NetNS: b.netnsPath, OOMScoreAdj: b.score, Sandbox: b.policy,
 	}
 	spec.User, spec.Group, _ = strings.Cut(b.user, ":")
 	task, err := procs.Start(ctx, spec)
