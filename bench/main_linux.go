@@ -34,6 +34,7 @@ type row struct {
 
 var rows = []row{
 	{"run-v2", needV2, runV2},
+	{"isolate", 0, isolate},
 	{"life-v2", needV2, lifeV2},
 	{"life-v1", needV1, lifeV1},
 	{"stats-v1", needV1, statsV1},
