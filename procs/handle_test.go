@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -23,6 +24,12 @@ var (
 	goldenTask []byte
 	//go:embed testdata/v1/exit.json
 	goldenExit []byte
+
+	// These have the fields that were added later.
+	//go:embed testdata/v1/task-job.json
+	goldenJobTask []byte
+	//go:embed testdata/v1/exit-job.json
+	goldenJobExit []byte
 )
 
 func TestGoldenFormats(t *testing.T) {
@@ -43,6 +50,27 @@ func TestGoldenFormats(t *testing.T) {
 	written, err = json.Marshal(exit)
 	must.NoError(t, err)
 	must.EqJSON(t, string(goldenExit), string(written))
+}
+
+func TestGoldenJobFormats(t *testing.T) {
+	task, err := taskstate.ParseTask(goldenJobTask)
+	must.NoError(t, err)
+	must.Eq(t, "/var/lib/driver/caf\xe9", task.Supervisor.StateDir)
+	written, err := json.Marshal(task)
+	must.NoError(t, err)
+	must.EqJSON(t, string(goldenJobTask), string(written))
+
+	exit, err := taskstate.ParseExit(goldenJobExit)
+	must.NoError(t, err)
+	must.False(t, exit.OOMKilled()) // the reason overrules the count
+	must.Eq(t, 1500*time.Millisecond, exit.Usage.CPUTime.Value)
+	written, err = json.Marshal(exit)
+	must.NoError(t, err)
+	must.EqJSON(t, string(goldenJobExit), string(written))
+
+	written, err = json.Marshal([]procs.Reason{procs.Exited, procs.Signaled, procs.Stopped, procs.OutOfMemory, procs.TimedOut, procs.OutOfCPUTime})
+	must.NoError(t, err)
+	must.EqJSON(t, `["exited","signaled","stopped","out_of_memory","timed_out","out_of_cpu_time"]`, string(written))
 }
 
 func TestBadHandles(t *testing.T) {
@@ -67,6 +95,8 @@ func TestBadHandles(t *testing.T) {
 func FuzzRecords(f *testing.F) {
 	f.Add(goldenTask)
 	f.Add(goldenExit)
+	f.Add(goldenJobTask)
+	f.Add(goldenJobExit)
 	f.Add([]byte("null"))
 	f.Add([]byte(`{"version":1,"id":"x"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {

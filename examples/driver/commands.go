@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"io"
 	"math"
 	"os"
 	"strconv"
@@ -104,6 +103,17 @@ func configFlags(flags *flag.FlagSet) *Config {
 	filled("bridge", "`name` of a bridge for -address to join, which has the gateway", func(s string) error { config.Bridge = s; return nil })
 	flags.BoolVar(&config.Isolate, "isolate", false, "hide other processes, and make all but -dir and a private /tmp and /dev read-only")
 	flags.BoolVar(&config.Seccomp, "seccomp", false, "filter system calls by Docker's default profile")
+	flags.DurationVar(&config.Timeout, "timeout", 0, "kill the task after this `time`, such as 90s or 1h")
+	flags.DurationVar(&config.CPUTime, "cpu-time", 0, "kill the task once it has used this much CPU `time`")
+	filled("log-size", "`bytes` in each file of a log, such as 1M; the default is 10M", func(s string) error {
+		size, err := cgroupslib.ParseLimit(s)
+		n, _ := size.Value()
+		if config.LogBytes = int64(n); err == nil && n < 1 {
+			return errors.New("want a size of at least 1")
+		}
+		return err
+	})
+	flags.IntVar(&config.LogFiles, "log-files", 0, "`number` of files in each log; the default is 10")
 	flags.BoolVar(&config.BestEffort, "best-effort", false, "start without whatever this host cannot enforce")
 	return config
 }
@@ -158,17 +168,13 @@ func (c *cli) stats(*flag.FlagSet) action {
 	}
 }
 
-func (c *cli) logs(*flag.FlagSet) action {
+func (c *cli) logs(flags *flag.FlagSet) action {
+	follow := flags.Bool("f", false, "follow the output until the task ends")
+	lines := flags.Int("n", -1, "begin with the last `number` of lines of each stream")
 	return func(ctx context.Context, args []string) error {
-		state := c.driver.state
-		if _, err := state.record(args[0]); err != nil {
-			return err
-		}
 		// A signal must end the command even if nobody reads its output.
 		done := make(chan error, 1)
-		go func() {
-			done <- errors.Join(copyFile(c.stdout, state.path(args[0], "stdout")), copyFile(c.stderr, state.path(args[0], "stderr")))
-		}()
+		go func() { done <- c.driver.Logs(ctx, args[0], c.stdout, c.stderr, *lines, *follow) }()
 		select {
 		case err := <-done:
 			return err
@@ -177,16 +183,6 @@ func (c *cli) logs(*flag.FlagSet) action {
 			return nil
 		}
 	}
-}
-
-func copyFile(w io.Writer, path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	_, err = io.Copy(w, f)
-	return err
 }
 
 func (c *cli) exec(*flag.FlagSet) action {
@@ -219,7 +215,9 @@ func (c *cli) wait(*flag.FlagSet) action {
 		if err != nil {
 			return err
 		}
-		c.exitAs(exit)
+		if c.exitAs(exit); exit.LogDropped > 0 {
+			c.warn("%d bytes of output could not be written to the logs", exit.LogDropped)
+		}
 		return c.print(exit, describeExit(exit)+"\n")
 	}
 }

@@ -32,6 +32,12 @@ type Config struct {
 	// Isolate hides other processes, and makes all but Dir, /tmp and /dev read-only.
 	Isolate bool `json:"isolate,omitempty"`
 	Seccomp bool `json:"seccomp,omitempty"`
+	// The supervisor kills the task when it reaches either of these.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	CPUTime time.Duration `json:"cpu_time,omitempty"`
+	// Each of the two logs has up to LogFiles files of LogBytes.
+	LogBytes int64 `json:"log_bytes,omitempty"`
+	LogFiles int   `json:"log_files,omitempty"`
 	// BestEffort starts the task without whatever the host cannot give it.
 	BestEffort bool `json:"best_effort,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -65,14 +66,19 @@ func (d *Driver) Start(ctx context.Context, c Config) (err error) {
 	if err := d.isolate(ctx, p, &record, &spec); err != nil {
 		return err
 	}
-	stdout, stderr, err := d.state.openLogs(c.Name)
-	if err != nil {
+	if err := os.Mkdir(d.state.path(c.Name, ""), 0o700); err != nil {
 		return err
 	}
-	defer stdout.Close()
-	defer stderr.Close()
-	spec.Stdout, spec.Stderr = stdout, stderr
+	spec.StdoutLog = &procs.Log{Path: d.state.path(c.Name, "stdout"), MaxBytes: c.LogBytes, MaxFiles: c.LogFiles}
+	spec.StderrLog = &procs.Log{Path: d.state.path(c.Name, "stderr"), MaxBytes: c.LogBytes, MaxFiles: c.LogFiles}
+	spec.Timeout, spec.CPUTime = c.Timeout, c.CPUTime
 	task, err := procs.Start(ctx, spec)
+	if spec.CPUTime > 0 && errors.Is(err, cgroupslib.ErrUnavailable) {
+		if err = record.doWithout("CPUTime", errors.Unwrap(err)); err == nil {
+			spec.CPUTime = 0
+			task, err = procs.Start(ctx, spec)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -177,11 +183,39 @@ func (d *Driver) Exec(ctx context.Context, name string, cmd procs.Command) (proc
 	return exit, err
 }
 
+// Logs copies a task's output: its last lines, or all if that is negative. With follow it
+// goes on until the task ends, and writes to both writers at once.
+func (d *Driver) Logs(ctx context.Context, name string, stdout, stderr io.Writer, lines int, follow bool) error {
+	if _, err := d.state.record(name); err != nil {
+		return err
+	}
+	var opts []procs.LogOption
+	if lines >= 0 {
+		opts = append(opts, procs.Tail(lines))
+	}
+	read := func(file string, w io.Writer) error { return procs.ReadLog(ctx, d.state.path(name, file), w, opts...) }
+	if follow {
+		task, err := d.Recover(ctx, name)
+		if err == nil {
+			defer task.Close()
+			opts = append(opts, procs.Follow(task))
+			second := make(chan error)
+			go func() { second <- read("stderr", stderr) }()
+			return errors.Join(read("stdout", stdout), <-second)
+		} else if !errors.Is(err, procs.ErrGone) {
+			return err
+		}
+	}
+	return errors.Join(read("stdout", stdout), read("stderr", stderr))
+}
+
 // Usage is what a task uses. Without a cgroup it has only its processes' figures.
 type Usage struct {
 	Cgroup    cgroupslib.Stats    `json:"cgroup"`
 	Processes []procs.ProcessInfo `json:"processes"`
 	Network   *netnslink.Counters `json:"network,omitzero"`
+	// Final is what it had used when it ended, which outlasts its cgroup.
+	Final *procs.Usage `json:"final,omitzero"`
 }
 
 // Stats takes one sample.
@@ -191,6 +225,9 @@ func (d *Driver) Stats(ctx context.Context, name string) (u Usage, err error) {
 		return u, err
 	}
 	defer task.Close()
+	if exit, ended := task.Exit(); ended {
+		u.Final = &exit.Usage
+	}
 	if u.Processes, err = task.Processes(); err == nil && task.Cgroup() != nil {
 		u.Cgroup, err = task.Cgroup().Stats()
 	}

@@ -43,8 +43,12 @@ func describeExit(exit procs.Exit) string {
 	switch {
 	case exit.Code < 0:
 		return "unknown"
-	case exit.OOMKilled:
+	case exit.OOMKilled, exit.Reason == procs.OutOfMemory: // older supervisors record no reason
 		return fmt.Sprintf("%d (out of memory)", exit.Code)
+	case exit.Reason == procs.TimedOut:
+		return fmt.Sprintf("%d (timed out)", exit.Code)
+	case exit.Reason == procs.OutOfCPUTime:
+		return fmt.Sprintf("%d (out of CPU time)", exit.Code)
 	case exit.Signal != 0:
 		return fmt.Sprintf("%d (%v)", exit.Code, exit.Signal)
 	}
@@ -74,6 +78,9 @@ func mebibytes(m cgroupslib.Metric[uint64]) string {
 
 func usageTable(u Usage) string {
 	s := u.Cgroup
+	if u.Final != nil && len(u.Processes) == 0 {
+		s.CPU.Total, s.Memory.Peak = cmp.Or(u.Final.CPUTime, s.CPU.Total), cmp.Or(u.Final.PeakMemory, s.Memory.Peak)
+	}
 	s.CPU.Total.Value = s.CPU.Total.Value.Round(time.Millisecond)
 	table := row("CPU", "MEMORY", "PEAK", "THREADS", "OOM KILLS") +
 		row(s.CPU.Total, mebibytes(s.Memory.Current), mebibytes(s.Memory.Peak), s.Pids.Current, s.Memory.OOMKills)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/backoff"
-	"github.com/corral/corral/procs"
 )
 
 // A stateDir is the absolute path of all that the driver remembers:
@@ -21,7 +20,7 @@ import (
 //	ID.driver                the directory is a driver's, and has not moved
 //	parent.json              where the parent cgroup is
 //	tasks/NAME/record.json   the task is wanted
-//	tasks/NAME/stdout        and stderr
+//	tasks/NAME/stdout        and stderr, with older output in stdout.1 and so on
 //	tasks/NAME/procs/        its supervisor's
 type stateDir string
 
@@ -153,20 +152,6 @@ func (s stateDir) forget(task string) error {
 		return err
 	}
 	return removeJSON(s.recordFile(task))
-}
-
-func (s stateDir) openLogs(task string) (stdout, stderr *os.File, err error) {
-	if err := os.Mkdir(s.path(task, ""), 0o700); err != nil {
-		return nil, nil, err
-	}
-	if stdout, err = procs.OpenLog(s.path(task, "stdout")); err != nil {
-		return nil, nil, err
-	}
-	if stderr, err = procs.OpenLog(s.path(task, "stderr")); err != nil {
-		stdout.Close()
-		return nil, nil, err
-	}
-	return stdout, stderr, nil
 }
 
 func readJSON(path string, v any) error {

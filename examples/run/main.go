@@ -49,6 +49,8 @@ type options struct {
 	score             *int
 	user              string
 	policy            *sandbox.Policy
+	log               procs.Log
+	timeout, cpuTime  time.Duration
 	grace             time.Duration
 	argv              []string
 }
@@ -91,7 +93,10 @@ func parse(args []string) (o options, err error) {
 		return nil
 	})
 	policy := sandboxFlags(f)
-	f.DurationVar(&o.grace, "grace", 5*time.Second, "time between SIGTERM and SIGKILL")
+	f.DurationVar(&o.timeout, "timeout", 0, "kill the command after this `time`, such as 90s or 1h")
+	f.DurationVar(&o.cpuTime, "cpu-time", 0, "kill the command once its processes have used this much CPU `time`")
+	f.StringVar(&o.log.Path, "log", "", "append the command's output to this `file`, which rotates at 10 MiB; 10 are kept")
+	f.DurationVar(&o.grace, "grace", 5*time.Second, "time between SIGTERM and SIGKILL, after a signal or the command's end")
 	f.BoolVar(&o.bestEffort, "best-effort", false, "run even if something cannot be enforced")
 	if err := f.Parse(args); err != nil {
 		return o, err
@@ -112,8 +117,8 @@ func parse(args []string) (o options, err error) {
 		err = errors.New("give -cpus or -cores, not both")
 	case !o.veth.Address.IsValid() && o.veth != netnslink.VethConfig{}:
 		err = errors.New("-gateway and -bridge need -address")
-	case o.grace < 0:
-		err = errors.New("-grace must not be negative")
+	case min(o.grace, o.timeout, o.cpuTime) < 0:
+		err = errors.New("-grace, -timeout and -cpu-time must not be negative")
 	}
 	if err != nil {
 		log.Print(err)
@@ -184,7 +189,7 @@ func run(ctx context.Context, b *box) (code int, err error) {
 	if err != nil {
 		return failed, err
 	}
-	log.Print(b.argv[0], " ", outcome(exit), usage(b.group))
+	log.Print(b.argv[0], " ", outcome(exit), usage(exit))
 	return exit.Code, nil
 }
 
@@ -192,9 +197,20 @@ func start(ctx context.Context, b *box) (*procs.Task, error) {
 	spec := procs.Spec{
 		Argv: b.argv, Env: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		Cgroup: b.group, NetNS: b.netnsPath, OOMScoreAdj: b.score, Sandbox: b.policy,
+		Timeout: b.timeout, CPUTime: b.cpuTime,
+	}
+	if b.log.Path != "" {
+		spec.Stdout, spec.Stderr, spec.StdoutLog, spec.StderrLog = nil, nil, &b.log, &b.log
 	}
 	spec.User, spec.Group, _ = strings.Cut(b.user, ":")
 	task, err := procs.Start(ctx, spec)
+	if spec.CPUTime > 0 && errors.Is(err, cgroupslib.ErrUnavailable) {
+		if err := b.doWithout("-cpu-time", errors.Unwrap(err)); err != nil {
+			return nil, err
+		}
+		spec.CPUTime = 0
+		task, err = procs.Start(ctx, spec)
+	}
 	if e, ok := errors.AsType[*procs.StartError](err); ok && e.Step == procs.StepOOMScore && errors.Is(err, fs.ErrPermission) {
 		if err := b.doWithout("-oom-score-adj", e.Err); err != nil {
 			return nil, err
@@ -222,8 +238,12 @@ func explain(b *box, err error) (int, error) {
 func outcome(exit procs.Exit) string {
 	text := fmt.Sprintf("exited with %d", exit.Code)
 	switch {
-	case exit.OOMKilled:
+	case exit.Reason == procs.OutOfMemory:
 		return "was OOM-killed"
+	case exit.Reason == procs.TimedOut:
+		text = "timed out"
+	case exit.Reason == procs.OutOfCPUTime:
+		text = "ran out of CPU time"
 	case exit.Signal != 0:
 		text = fmt.Sprintf("ended by signal %d (%v)", exit.Signal, exit.Signal)
 	}
@@ -233,20 +253,17 @@ func outcome(exit procs.Exit) string {
 	return text
 }
 
-func usage(group *cgroupslib.Group) string {
-	if group == nil {
-		return ""
-	}
-	stats, err := group.Stats()
-	if err != nil {
-		return "; " + err.Error()
-	}
+func usage(exit procs.Exit) string {
 	peak, cpu := "unknown", "unknown"
-	if stats.Memory.Peak.Valid {
-		peak = fmt.Sprintf("%.1f MiB", float64(stats.Memory.Peak.Value)/(1<<20))
+	if m := exit.Usage.PeakMemory; m.Valid {
+		peak = fmt.Sprintf("%.1f MiB", float64(m.Value)/(1<<20))
 	}
-	if stats.CPU.Total.Valid {
-		cpu = stats.CPU.Total.Value.Round(100 * time.Microsecond).String()
+	if m := exit.Usage.CPUTime; m.Valid {
+		cpu = m.Value.Round(100 * time.Microsecond).String()
 	}
-	return "; peak memory " + peak + ", CPU time " + cpu
+	text := "; peak memory " + peak + ", CPU time " + cpu
+	if exit.LogDropped > 0 {
+		text += fmt.Sprintf("; %d bytes could not be written to the log", exit.LogDropped)
+	}
+	return text
 }
