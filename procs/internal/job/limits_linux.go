@@ -1,7 +1,6 @@
 package job
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -10,15 +9,10 @@ import (
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 const (
-	// minCPUCheck is the shortest time between two reads of the CPU counter, and so about
-	// the most by which each busy core overshoots.
-	minCPUCheck = 10 * time.Millisecond
-
 	// A try at killing gets killTimeout, and after a failure another follows in killRetry.
 	killTimeout, killRetry = 5 * time.Second, 250 * time.Millisecond
 
@@ -43,21 +37,22 @@ type enforcer struct {
 	Limits
 	killing sync.Mutex
 
-	mu        sync.Mutex
-	wall, cpu *time.Timer // once a limit is reached, wall times the kill
-	reached   bool
-	lifted    bool
+	mu      sync.Mutex
+	wall    *time.Timer // once a limit is reached, it times the kill
+	cpu     cpuWatch
+	reached bool
+	lifted  bool
 }
 
-// schedule sets one of the timers, unless the limits have been lifted.
-func (e *enforcer) schedule(timer **time.Timer, d time.Duration, f func()) {
+// schedule replaces the wall timer, unless the limits have been lifted.
+func (e *enforcer) schedule(d time.Duration, f func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if *timer != nil {
-		(*timer).Stop()
+	if e.wall != nil {
+		e.wall.Stop()
 	}
 	if !e.lifted {
-		*timer = time.AfterFunc(d, f)
+		e.wall = time.AfterFunc(d, f)
 	}
 }
 
@@ -73,10 +68,10 @@ func (m *Monitor) Enforce(limits Limits) {
 	e := &m.limits
 	e.Limits = limits
 	if limits.Timeout > 0 {
-		e.schedule(&e.wall, limits.Timeout, func() { m.reach(taskstate.TimedOut) })
+		e.schedule(limits.Timeout, func() { m.reach(taskstate.TimedOut) })
 	}
 	if limits.CPUTime > 0 {
-		e.schedule(&e.cpu, untilCPUCheck(limits.CPUTime), m.checkCPU)
+		m.watchCPU()
 	}
 }
 
@@ -84,10 +79,11 @@ func (m *Monitor) Enforce(limits Limits) {
 func (m *Monitor) Lift() {
 	e := &m.limits
 	e.mu.Lock()
-	e.lifted = true
-	e.mu.Unlock()
-	e.schedule(&e.wall, 0, nil)
-	e.schedule(&e.cpu, 0, nil)
+	defer e.mu.Unlock()
+	if e.lifted = true; e.wall != nil {
+		e.wall.Stop()
+	}
+	e.cpu.stop()
 }
 
 // LiftIfOver calls Lift if the task is known to have no process left.
@@ -108,44 +104,13 @@ func (m *Monitor) LiftIfOver() {
 	}
 }
 
-func (m *Monitor) checkCPU() {
-	e := &m.limits
-	total, err := CPUTime(m.Cgroup)
-	left := e.CPUTime - (total - m.Task.Cgroup.Usage.CPUTime.Value)
-	switch {
-	case errors.Is(err, cgfs.ErrGone):
-	case err != nil:
-		e.schedule(&e.cpu, minCPUCheck, m.checkCPU)
-	case left <= 0:
-		m.reach(taskstate.OutOfCPUTime)
-	default:
-		m.LiftIfOver()
-		e.schedule(&e.cpu, untilCPUCheck(left), m.checkCPU)
-	}
-}
-
-// untilCPUCheck returns how soon a task could have used so much CPU time. It counts all
-// of the machine's CPUs, since the task's cpuset may grow.
-func untilCPUCheck(left time.Duration) time.Duration {
-	return max(left/time.Duration(machineCPUs()), minCPUCheck)
-}
-
-// machineCPUs is never less than the number of CPUs.
-func machineCPUs() uint64 {
-	list, _ := proc.ReadFile("/sys/devices/system/cpu/present", nil)
-	list = bytes.TrimSpace(list)
-	if last, ok := cgfs.ParseUint(list[bytes.LastIndexAny(list, ",-")+1:]); ok {
-		return last + 1
-	}
-	return 8192 // the most that a kernel can be built for
-}
-
 // reach ends the task for the first limit that it reaches.
 func (m *Monitor) reach(why taskstate.Reason) {
 	e := &m.limits
 	e.mu.Lock()
 	late := e.reached
 	e.reached = true
+	e.cpu.stop()
 	e.mu.Unlock()
 	if late {
 		return
@@ -157,7 +122,7 @@ func (m *Monitor) reach(why taskstate.Reason) {
 		m.kill()
 		return
 	}
-	e.schedule(&e.wall, e.Grace, m.kill)
+	e.schedule(e.Grace, m.kill)
 	ctx, cancel := context.WithTimeout(context.Background(), e.Grace)
 	defer cancel()
 	// Whatever these signals miss is killed when the grace period is over.
@@ -197,7 +162,7 @@ func (m *Monitor) kill() {
 		return
 	}
 	_ = m.Main.Signal(syscall.SIGKILL) // this needs no new descriptor
-	e.schedule(&e.wall, killRetry, m.kill)
+	e.schedule(killRetry, m.kill)
 }
 
 // inCgroup runs f, and reports true, if the cgroup is still the task's. The lock keeps a

@@ -2,8 +2,6 @@ package job
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -37,7 +35,7 @@ func Baseline(g *cgfs.Group, c *taskstate.Cgroup) error {
 	if c.Usage, err = readUsage(g); err != nil {
 		return err
 	}
-	left, err := readNumber(g, cgfs.Memory, "memory.usage_in_bytes", "memory.current", "")
+	left, err := readMemory(g, "memory.usage_in_bytes", "memory.current")
 	if c.Memory = left; err != nil {
 		c.Usage.PeakMemory = cgroupslib.Metric[uint64]{}
 	}
@@ -84,7 +82,7 @@ func since[T ~int64 | ~uint64](now, before cgroupslib.Metric[T]) cgroupslib.Metr
 func readUsage(g *cgfs.Group) (u taskstate.Usage, _ error) {
 	cpu, cpuErr := CPUTime(g)
 	u.CPUTime = cgroupslib.Metric[time.Duration]{Value: cpu, Valid: cpuErr == nil}
-	peak, peakErr := readNumber(g, cgfs.Memory, "memory.max_usage_in_bytes", "memory.peak", "")
+	peak, peakErr := readMemory(g, "memory.max_usage_in_bytes", "memory.peak")
 	u.PeakMemory = cgroupslib.Metric[uint64]{Value: peak, Valid: peakErr == nil}
 	n, ioErr := ownNode(g, cgfs.IO)
 	if ioErr == nil {
@@ -97,15 +95,6 @@ func readUsage(g *cgfs.Group) (u taskstate.Usage, _ error) {
 	return u, cmp.Or(cgfs.OnlyShortage(cpuErr), cgfs.OnlyShortage(peakErr), cgfs.OnlyShortage(ioErr))
 }
 
-// CPUTime returns all the CPU time that the cgroup has counted.
-func CPUTime(g *cgfs.Group) (time.Duration, error) {
-	count, err := readNumber(g, cgfs.CPUAcct, "cpuacct.usage", "cpu.stat", "usage_usec")
-	if n, _ := g.Node(cgfs.CPUAcct); err == nil && n.V2() {
-		return time.Duration(count) * time.Microsecond, nil
-	}
-	return time.Duration(count), err
-}
-
 // ownNode refuses a v1 node that counts strangers too.
 func ownNode(g *cgfs.Group, c cgfs.Controller) (cgfs.Node, error) {
 	n, err := g.Node(c)
@@ -115,28 +104,22 @@ func ownNode(g *cgfs.Group, c cgfs.Controller) (cgfs.Node, error) {
 	return n, err
 }
 
-// readNumber reads the file v1 or the file v2, and in the latter perhaps a key.
-func readNumber(g *cgfs.Group, c cgfs.Controller, v1, v2, key string) (number uint64, err error) {
-	n, err := ownNode(g, c)
+// readMemory reads a number of bytes, from the file v1 or the file v2.
+func readMemory(g *cgfs.Group, v1, v2 string) (bytes uint64, err error) {
+	n, err := ownNode(g, cgfs.Memory)
 	if err != nil {
 		return 0, err
 	}
-	file := v2
-	if !n.V2() {
-		file, key = v1, ""
+	file := v1
+	if n.V2() {
+		file = v2
 	}
-	err = n.Do(func(h *cgfs.Handle) (err error) {
-		if key != "" {
-			number, err = h.Key(file, key)
-			return err
-		}
+	err = n.Do(func(h *cgfs.Handle) error {
 		text, err := h.Read(file)
 		if err == nil {
-			if number, err = strconv.ParseUint(text, 10, 64); err != nil {
-				err = fmt.Errorf("read %s/%s: %w", n.Dir(), file, errors.Unwrap(err))
-			}
+			bytes, err = strconv.ParseUint(text, 10, 64)
 		}
 		return err
 	})
-	return number, err
+	return bytes, err
 }

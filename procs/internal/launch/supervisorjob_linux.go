@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -74,9 +73,6 @@ func (s *supervisor) follow() {
 	s.monitor.Enforce(s.limits)
 	for _, log := range s.logs {
 		log.Start(nil)
-	}
-	if s.limits.CPUTime > 0 || len(s.logs) > 0 {
-		debug.SetGCPercent(5) // or their garbage would grow to 4 MiB
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), shortTask)
 	defer cancel()

@@ -81,14 +81,17 @@ func FlushLogs(copiers []*Copier) (dropped int64) {
 
 // copy returns when no process has the other end open.
 func (c *Copier) copy() {
-	for ended := false; !ended; {
-		if c.raw.Read(func(fd uintptr) bool {
-			c.turn <- struct{}{}
-			defer func() { <-c.turn }()
-			var n int
-			n, ended = c.move(int(fd))
-			return n > 0 || ended
-		}) != nil {
+	ended := false
+	// This is made once, since a supervisor's garbage would grow to 4 MiB before it is collected.
+	ready := func(fd uintptr) bool {
+		c.turn <- struct{}{}
+		defer func() { <-c.turn }()
+		var n int
+		n, ended = c.move(int(fd))
+		return n > 0 || ended
+	}
+	for !ended {
+		if c.raw.Read(ready) != nil {
 			return
 		}
 	}
