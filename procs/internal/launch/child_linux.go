@@ -124,6 +124,8 @@ func (c *Child) explainDeath(ctx context.Context, err error) error {
 		step.Err = because(step.Err, "a seccomp filter, such as SystemCallFilter= in a service, forbids the call")
 	case status.Signaled():
 		step.Err = fmt.Errorf("%w: %v", step.Err, status.Signal())
+	case status.ExitStatus() == 2:
+		step.Err = fmt.Errorf("%w: exit status 2, as when a pids limit or RLIMIT_NPROC leaves a Go program too few threads", step.Err)
 	default:
 		step.Err = fmt.Errorf("%w: exit status %d", step.Err, status.ExitStatus())
 	}

@@ -145,7 +145,9 @@ func startForParent(parent *conn, p *Program) error {
 				_ = parent.send(header{PID: -pid}, nil)
 			}
 		}
-		if !c.inCgroup {
+		if !c.inCgroup && p.isolation() != nil && errors.Is(err, unix.EAGAIN) {
+			return Fail(StepClone, os.NewSyscallError("clone3", unix.EAGAIN)) // it cannot be isolated in place
+		} else if !c.inCgroup {
 			break
 		}
 	}

@@ -41,6 +41,7 @@ func supervise(c *conn, p *Program, told *supervision) {
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
 	s := &supervisor{task: taskstate.Task{ID: told.ID, Cgroup: told.Cgroup}, stops: make(chan os.Signal, 1)}
 	signal.Notify(s.stops, job.StopSignal)
+	startSpareThreads()
 	err := s.start(c, p, told)
 	if err != nil && s.dir != nil {
 		// The caller does this too, and reports it, unless it has died.
