@@ -9,7 +9,8 @@
 // # Privilege and kernel
 //
 // It needs no privilege, Linux 5.4, and a /proc in which the caller appears.
-// That of an outer PID namespace will do.
+// That of an outer PID namespace will do. It needs one free descriptor; with
+// none, it tries again four times a second.
 //
 // # What it does not promise
 //

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/children"
 )
 
@@ -20,8 +21,8 @@ const (
 	ownerGrace = 20 * time.Millisecond
 	// retryDelay follows a failure, such as running out of descriptors.
 	retryDelay = 250 * time.Millisecond
-	// batch is the most pidfds that are open at once.
-	batch = 32
+	// batch is the most pidfds that are open at once. One is enough.
+	batch = 8
 )
 
 func start() (stop func() error, err error) {
@@ -95,8 +96,12 @@ func sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for pids := range slices.Chunk(slices.DeleteFunc(zombies, children.Owned), batch) {
-		if _, err := reap(ctx, pids...); err != nil {
+	zombies = slices.DeleteFunc(zombies, children.Owned)
+	for size := batch; len(zombies) > 0; {
+		pids := zombies[:min(size, len(zombies))]
+		if _, err := reap(ctx, pids...); err == nil {
+			zombies = zombies[len(pids):]
+		} else if size = len(pids) / 2; size == 0 || !sys.OutOfDescriptors(err) {
 			return err
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/internal/testing/shortage"
 	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/procs"
 	"github.com/corral/corral/procs/internal/children"
@@ -340,4 +341,24 @@ func TestEarlierZombiesAreReaped(t *testing.T) {
 		must.False(t, isChild(pid))
 	}
 	must.True(t, isSubreaper(t))
+}
+
+func TestReapsWithOneDescriptorFree(t *testing.T) {
+	defer startReaper(t).Close()
+	claimed, endClaimed := orphans(t, 1) // which hides the rest, so that they are searched for
+	children.Claim(claimed[0])
+	endClaimed()
+	awaitZombies(t, claimed...)
+	pids, end := orphans(t, 5)
+
+	lift := shortage.LimitDescriptors(t, 0)
+	must.NoError(t, reaper.Hold(func() error {
+		end() // which frees one
+		awaitZombies(t, pids...)
+		return nil
+	}))
+	awaitReaped(t, pids...)
+	lift()
+	children.Release(claimed[0])
+	awaitReaped(t, claimed...)
 }

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // waitid returns the PID of a matching child that has exited, or 0. It never
@@ -56,8 +58,8 @@ func searchZombies() ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer dir.Close()
 	names, err := dir.Readdirnames(0)
+	dir.Close()
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +73,7 @@ func searchZombies() ([]int, error) {
 		if depth > 0 {
 			// This may be a PID of a sibling namespace, which waitid sorts out.
 			ids, err := namespacePIDs(name)
-			if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+			if sys.OutOfDescriptors(err) {
 				return nil, err
 			}
 			if len(ids) <= depth || ids[depth] <= 0 {
