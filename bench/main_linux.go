@@ -51,6 +51,8 @@ var rows = []row{
 	{"oom-v2", needGuest, oomV2},
 	{"kill-v1", needV1, killV1},
 	{"kill-v2", needV2, killV2},
+	{"stop-v1", needV1, stopManyV1},
+	{"stop-tree", 0, stopManyTrees},
 	{"scale-v1", needV1, scaleV1},
 	{"scale-v2", needV2, scaleV2},
 	{"scale-supervised", needV1, scaleSupervised},
