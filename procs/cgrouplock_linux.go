@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,7 +77,7 @@ func (l *cgroupLock) lock(ctx context.Context, id string, mode Occupancy) error 
 }
 
 func (l *cgroupLock) vacate(ctx context.Context, id string, mode Occupancy) error {
-	if populated, err := l.group.Populated(); err != nil || !populated {
+	if populated, err := l.group.Populated(); !populated && (mode != Evict || !errors.Is(err, fs.ErrPermission)) {
 		return err
 	}
 	if mode == Refuse {
@@ -161,7 +162,7 @@ func (l *cgroupLock) kill(ctx context.Context) error {
 // longer let a process be cloned into it.
 func emptyCgroup(ctx context.Context, g *cgfs.Group) error {
 	populated, err := g.Populated()
-	if populated {
+	if populated || ignoreGone(err) != nil && !sys.OutOfDescriptors(err) { // Kill gets past what cannot be read
 		err = g.Kill(ctx)
 	}
 	return ignoreGone(err)

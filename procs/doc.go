@@ -37,6 +37,30 @@
 //
 // and name it in [Spec.Helper].
 //
+// # On a host in trouble
+//
+// A running Task holds one descriptor, or two with a supervisor, and one more for
+// each pipe, limit or init. A call needs this many free ones, however many
+// hierarchies, levels and processes there are:
+//
+//	Start                  16; 28 with a SupervisorCgroup
+//	Task.Exec              16
+//	Destroy                 6
+//	Task.Stop, Attach,
+//	Recover, List, Adopt    4
+//	KillTree                2
+//
+// Each pipe and extra file adds to the first two, and nested cgroups add three
+// to the rest. Stop, Destroy, List and KillTree wait for descriptors until their
+// context ends, and Stop meanwhile kills the main process and its process group.
+// Wait waits too, if it must look at what the task left. The other calls fail,
+// and leave nothing behind.
+//
+// A call whose file system never answers returns when its context ends, and
+// leaves one goroutine waiting for the answer. A process that /proc hides
+// (hidepid, ProtectProc=) is still stopped. A call that has to describe it fails
+// with an error that matches [fs.ErrPermission].
+//
 // # Privilege and kernel
 //
 // It needs Linux 5.4 and /proc, and no privilege of its own: a cgroup must be

@@ -106,7 +106,11 @@ type State struct {
 }
 
 // List describes each directory in parent as a state directory, sorted by name.
-// It waits for starts that are under way. A missing parent has none.
+// A missing parent has none.
+//
+// It waits for a start that is under way, or a directory that is stuck, for three
+// seconds or half the time that ctx has left. That State's Err then matches
+// [context.DeadlineExceeded], and the others are not affected.
 func List(ctx context.Context, parent string) ([]State, error) {
 	states, err := list(ctx, parent)
 	return states, wrap("list", parent, err)

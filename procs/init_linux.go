@@ -49,7 +49,10 @@ func (t *Task) killInit() {
 func (t *Task) awaitInit(ctx context.Context) {
 	if t.record.Init != nil && t.ownInit() == nil { // else watch waits
 		_, _ = sys.PollFor(ctx, supervisorTimeout, func() (gone bool, _ error) {
-			inTurn(func() { gone = !t.initLives() })
+			inTurn(func() {
+				s, err := t.record.Init.Stat()
+				gone = !sys.OutOfDescriptors(err) && (err != nil || !s.Alive())
+			})
 			return gone, nil
 		})
 	}

@@ -181,8 +181,8 @@ type Command struct {
 
 // Exec runs a command in the cgroup and network namespace of a running task,
 // with its user, limits, OOM score and sandbox. Stopping the command leaves the
-// task alone, and stopping the task ends the command; if the task does not have
-// a cgroup to itself, only a Stop of this same Task value does.
+// task alone, and stopping the task ends the command. For a Stop in another
+// process to do so, the task needs a cgroup to itself, a PID namespace or a StateDir.
 //
 // After [Attach], the task's environment comes from its supervisor's memory or,
 // without one, from the main process, which may have overwritten it. A task

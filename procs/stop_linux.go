@@ -206,7 +206,7 @@ func (t *Task) signalMain(ctx context.Context, sig syscall.Signal) error {
 func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) (empty bool, err error) {
 	var refused []error
 	inCgroup := func(g *cgfs.Group) error {
-		if populated, err := g.Populated(); !populated {
+		if populated, err := g.Populated(); !populated && !errors.Is(err, fs.ErrPermission) {
 			empty = err == nil
 			return err
 		}

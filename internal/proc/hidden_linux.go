@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sys"
 )
 
 // ErrHidden says that a process exists, but that /proc does not show it to the caller. With
@@ -122,19 +124,51 @@ func hidesFromCaller() (bool, error) {
 	return options["hidepid"] != "" && !exempt, nil
 }
 
-// everyPID lists the processes by trying each possible PID, which finds hidden ones too.
-// With four million of them it takes most of a second.
-func everyPID() ([]int, error) {
-	text, err := ReadFile("/proc/sys/kernel/pid_max", nil)
+// A prober lists the processes by trying PIDs, which finds hidden ones too. Trying all four
+// million takes a second, so it tries those that it found last time, and those issued since.
+type prober struct {
+	found []int
+	last  int // the last PID that had been issued
+	forks int // and how many had been, in all namespaces
+}
+
+func (p *prober) list() ([]int, error) {
+	limit, err := readNumber("/proc/sys/kernel/pid_max", "")
 	if err != nil {
 		return nil, err
 	}
-	limit, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	var pids []int
-	for pid := 1; pid < limit; pid++ {
-		if unix.Tgkill(pid, pid, 0) != unix.ESRCH { // also that of other threads
-			pids = append(pids, pid)
+	visible, listErr := PIDs()
+	last, lastErr := readNumber("/proc/sys/kernel/ns_last_pid", "")
+	forks, forksErr := readNumber("/proc/stat", "\nprocesses ")
+	if err = cmp.Or(listErr, lastErr, forksErr); sys.OutOfDescriptors(err) {
+		return nil, err
+	}
+	const underWay = 1024 // a fork has its PID some time before it can be found
+	from, to := max(p.last-underWay, 1), last
+	issuedLater := func(pid int) bool { return pid > last && !slices.Contains(p.found, pid) }
+	if err != nil || last < p.last || forks-p.forks > limit/2 || slices.ContainsFunc(visible, issuedLater) {
+		from, to = 1, limit-1 // the numbers may have wrapped around
+	}
+
+	// Unlike kill, tgkill does not take a thread for a process.
+	gone := func(pid int) bool { return unix.Tgkill(pid, pid, 0) == unix.ESRCH }
+	found := slices.DeleteFunc(p.found, func(pid int) bool { return from <= pid && pid <= to || gone(pid) })
+	for pid := from; pid <= to; pid++ {
+		if !gone(pid) {
+			found = append(found, pid)
 		}
 	}
-	return pids, err
+	*p = prober{found, last, forks}
+	return found, nil
+}
+
+// readNumber returns the number that follows label in a file.
+func readNumber(path, label string) (int, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	_, text, _ := strings.Cut(string(data), label)
+	text, _, _ = strings.Cut(text, "\n")
+	return strconv.Atoi(text)
 }

@@ -25,7 +25,7 @@ type sessionIndex struct {
 
 var (
 	visibleSessions = &sessionIndex{list: PIDs}
-	allSessions     = &sessionIndex{list: everyPID}
+	allSessions     = &sessionIndex{list: new(prober).list}
 )
 
 // get returns the result of a scan that began after the call. It must not be changed.
