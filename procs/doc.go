@@ -59,7 +59,9 @@
 // A call whose file system never answers returns when its context ends, and
 // leaves one goroutine waiting for the answer. A process that /proc hides
 // (hidepid, ProtectProc=) is still stopped. A call that has to describe it fails
-// with an error that matches [fs.ErrPermission].
+// with an error that matches [fs.ErrPermission], and so does Attach to it before
+// Linux 6.9, unless it has a supervisor. With [ByTree], a hidden process can be
+// missed if its parent is hidden or gone, and it has left the task's process group.
 //
 // # Privilege and kernel
 //

@@ -71,11 +71,14 @@ func (t *Task) noteKill() {
 	if t.cgroup == nil || t.record.Cgroup.OOMKills == taskstate.Unknown || !alive(t.main) {
 		return
 	}
-	if doomed, _ := proc.Doomed(t.PID()); doomed {
-		return
+	// The kernel counts an OOM kill before it sends the signal.
+	kills := t.record.OOMKills(t.cgroup)
+	if kills != 0 {
+		if doomed, _ := proc.Doomed(t.PID()); doomed {
+			return
+		}
 	}
-	t.killed.Store(true)
-	if t.record.OOMKills(t.cgroup) > 0 {
+	if t.killed.Store(true); kills > 0 {
 		_ = taskstate.MarkKilled(t.cgroup, t.record.ID) // no reason to spare the task
 	}
 }
@@ -291,7 +294,7 @@ func (t *Task) kill(ctx context.Context) error {
 		owns, err = t.inCgroup(ctx, func(g *cgfs.Group) error { return t.killCgroup(ctx, g) })
 		return err
 	})
-	if sys.OutOfDescriptors(err) || owns && err == nil && t.supervisor == nil && t.heldByKernel() && isClosed(t.exited) {
+	if sys.OutOfDescriptors(err) || owns && err == nil && t.supervisor == nil && t.heldByKernel() && (isClosed(t.exited) || !alive(t.main)) {
 		return err
 	}
 	if err := errs.Join(err, t.family.Kill(ctx)); err != nil {
@@ -324,7 +327,7 @@ func (t *Task) exitsWithin(timeout time.Duration) bool {
 	case <-t.exited:
 		return true
 	case <-time.After(timeout):
-		return false
+		return !alive(t.main) // watch may be waiting for a CPU
 	}
 }
 

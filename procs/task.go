@@ -203,7 +203,8 @@ type ProcessInfo struct {
 	RSS        int64         `json:"rss"` // bytes
 }
 
-// Processes lists the living processes that Stop would end, by PID.
+// Processes lists the living processes that Stop would end, by PID. If /proc
+// hides one of them, the error matches [fs.ErrPermission].
 func (t *Task) Processes() (list []ProcessInfo, err error) {
 	err = t.do("list the processes of", func() (err error) {
 		list, err = t.processes()

@@ -170,8 +170,12 @@ func withAttr(name string, call func(name string) error) error {
 
 func (d *kernelDir) Attr(name string) (value string, err error) {
 	err = withAttr(name, func(name string) error {
-		var buf [maxAttr]byte
-		n, err := unix.Fgetxattr(d.dirfd, name, buf[:])
+		buf := make([]byte, 256) // a larger one would grow the stack of every caller
+		n, err := unix.Fgetxattr(d.dirfd, name, buf)
+		for errors.Is(err, unix.ERANGE) && len(buf) < maxAttr {
+			buf = make([]byte, min(4*len(buf), maxAttr))
+			n, err = unix.Fgetxattr(d.dirfd, name, buf)
+		}
 		if err == nil {
 			value = string(buf[:n])
 		}
