@@ -93,7 +93,9 @@ func writeService(t *testing.T, settings []string, argv ...string) (unit, state 
 	for i, word := range argv {
 		argv[i] = strconv.Quote(word)
 	}
-	testsystemd.WriteUnit(t, unit, strings.Join(slices.Concat([]string{"[Service]"}, settings, []string{
+	// A failed unit that stayed loaded would keep its controllers on for the later tests' units.
+	head := []string{"[Unit]", "CollectMode=inactive-or-failed", "[Service]"}
+	testsystemd.WriteUnit(t, unit, strings.Join(slices.Concat(head, settings, []string{
 		"StateDirectory=", "StateDirectory=" + name, "StateDirectoryMode=0700",
 		"StandardOutput=file:" + state + ".log", "Restart=no", "ExecStart=" + strings.Join(argv, " "),
 	}), "\n"))
