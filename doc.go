@@ -9,13 +9,14 @@
 //   - [github.com/corral/corral/netnsutil] creates, enters, deletes and reconciles network namespaces.
 //   - [github.com/corral/corral/backoff] has capped exponential delays and retries.
 //
-// It is not a container runtime: it has no images, root file systems, daemon or scheduler.
+// It is not a container runtime: it has no images, daemon or scheduler.
 //
 // # Promises
 //
-//  1. A workload never runs outside its cgroup, namespace or OOM score.
+//  1. A workload never runs outside its cgroup, namespaces, user or OOM score. Nor does
+//     a command that joins it.
 //  2. After a failed start, a stop or a crash of the driver, no process, zombie, cgroup,
-//     namespace, link, descriptor or goroutine stays behind, or else one call finds and
+//     namespace, mount, link, descriptor or goroutine stays behind, or else one call finds and
 //     removes it.
 //  3. Nothing foreign is touched: not a reused PID, the caller itself, a borrowed cgroup
 //     or another owner's namespace.
@@ -23,6 +24,8 @@
 //     to be so. It is never 0, or success.
 //  5. There is one API on cgroup v1, hybrid and v2, as root or not. It compiles on every
 //     OS, and says errors.ErrUnsupported where it cannot work.
+//
+// They hold with no descriptor free, a full disk, or thousands of calls at once.
 //
 // No package logs, prints or exits. Whatever waits takes a context, and errors match a few
 // sentinels with errors.Is.

@@ -15,19 +15,39 @@
 // the directory alone. [List] and [Destroy] clean up, and [Adopt] takes on
 // processes that were started some other way.
 //
+// # What a task inherits
+//
+// It is the same however the task is started, and for a command from [Task.Exec],
+// except that this gets its task's settings and namespaces.
+//
+// From the calling thread it has its namespaces, so a task that is started inside
+// netnsutil.Do is in that one; its user, capabilities, no_new_privs, seccomp filters
+// and Landlock domain; and its nice value, scheduling policy, I/O priority, timer
+// slack, memory policy, personality and CPU affinity. From the process it has its
+// root and working directories, umask, cgroups, rlimits as they were before Go raised
+// one, OOM score unless that is negative, core dump filter and huge page setting. A
+// [Spec] replaces what it names.
+//
+// It never has the caller's environment, descriptors, session, terminal, or blocked or
+// ignored signals. In a cgroup with a cpuset it has all that cpuset's CPUs, whatever
+// the caller's affinity, unless a seccomp filter forbids asking for them. Another user
+// gets no capability, and a session keyring of its own.
+//
 // # The helper
 //
-// Go cannot run code between fork and exec. On amd64 and arm64, from Linux 5.9,
-// a task that needs no more than a cgroup to itself, a network namespace and a
-// directory is cloned straight into place. On cgroup v1 that takes root, and
-// memory nodes that are the caller's.
+// On amd64 and arm64, from Linux 5.9, the caller starts most tasks itself, in a child
+// that shares its memory until execve. If the task gets another user or fewer
+// capabilities, the caller loses its dumpable flag for good, as with os/exec: it dumps
+// no core, and only root can trace it. Set [Spec.Helper] to keep the flag.
 //
-// Any other goes through a helper, which is the caller's own binary, run again;
-// so is the supervisor. It takes over in an init function, so main needs no
-// change, but the init functions of other packages may run first. They see an
-// environment that is neither the caller's nor the task's, and their output is
-// discarded. If they are slow or have side effects, or the binary is setuid or
-// has file capabilities, build
+// Where sharing that memory is not safe a task goes through a helper: for Exec, a
+// shared cgroup, a user namespace, a seccomp filter, and a loss of privilege when
+// the caller is not root. The helper is the caller's own binary, run again; so are
+// the supervisor and the init of a PID namespace. It takes over in an init function,
+// so main needs no change, but the init functions of other packages may run first.
+// They see an environment that is neither the caller's nor the task's, and their
+// output is discarded. If they are slow or have side effects, or the binary is
+// setuid or has file capabilities, build
 //
 //	package main
 //
@@ -66,15 +86,13 @@
 // # Privilege and kernel
 //
 // It needs Linux 5.4 and /proc, and no privilege of its own: a cgroup must be
-// writable, a network namespace takes CAP_SYS_ADMIN, another user CAP_SETUID
-// and CAP_SETGID, and a lower OOM score or a higher hard limit
-// CAP_SYS_RESOURCE. A user together with a v2 cgroup needs Linux 5.16. [Probe]
-// says what this host allows. Elsewhere the errors match
-// [errors.ErrUnsupported].
+// writable, a network namespace takes CAP_SYS_ADMIN, another user CAP_SETUID and
+// CAP_SETGID, and a lower OOM score or a higher hard limit CAP_SYS_RESOURCE. [Probe]
+// says what this host allows. Elsewhere the errors match [errors.ErrUnsupported].
 //
 // # What it does not promise
 //
-// It never creates or removes a cgroup or a namespace. A task with the right to
+// It never creates or removes a cgroup or a named namespace. A task with the right to
 // leave its cgroup can do so. Without a cgroup of its own or a supervisor, a
 // task can lose a daemon: see [Containment]. A handle is good only in the PID
 // and time namespaces where it was made, and must be stored where tasks cannot

@@ -241,7 +241,7 @@ func TestIsolatedExitsAreExact(t *testing.T) {
 
 func TestIsolatedInitKeepsTheOrphans(t *testing.T) {
 	eachParent(t, func(t *testing.T, spec procs.Spec, _ *sandbox.Isolation) {
-		spec.Argv = sh("(true &); (setsid sleep 600 &); (setsid sleep 601 &)")
+		spec.Argv = sh("(true &); (setsid /bin/sleep 600 &); (setsid /bin/sleep 601 &)")
 		task := start(t, spec)
 		init := initOf(t, task)
 		must.Eq(t, 0, wait(t, task).Code)
@@ -286,7 +286,7 @@ func init() {
 
 func TestIsolatedTaskOutlivesItsCaller(t *testing.T) {
 	eachParent(t, func(t *testing.T, spec procs.Spec, _ *sandbox.Isolation) {
-		spec.Argv = sh("echo mine >/tmp/note; exec sleep 600")
+		spec.Argv = sh("echo mine >/tmp/note; exec /bin/sleep 600")
 		arg, err := json.Marshal(map[string]any{"Argv": spec.Argv, "Env": spec.Env, "Sandbox": spec.Sandbox, "StateDir": spec.StateDir})
 		must.NoError(t, err)
 		var h procs.Handle

@@ -15,7 +15,8 @@ import (
 // Spec describes a task. Only Argv is required.
 //
 // Whatever it says, the task leads a session of its own, and starts with three
-// descriptors and no blocked or ignored signal.
+// descriptors, its ExtraFiles, and no blocked or ignored signal. The package comment
+// says what it inherits.
 type Spec struct {
 	// Argv[0] is looked up in Env's PATH, or in the caller's if Env has none,
 	// unless it holds a slash. Relative entries of PATH are passed over.
@@ -90,8 +91,9 @@ type Spec struct {
 
 	// User, Group and Groups are names or numbers. User "" is the caller's.
 	// Group "" is the user's own, or the same number for a user that the host
-	// does not list. Nil Groups are those that the host lists the user in. If
-	// all three are zero, nothing changes. Another user than root gets none of
+	// does not list. Nil Groups are those that the host lists the user in; Group
+	// is always among them. If all three are zero, nothing changes.
+	// Another user than root gets none of
 	// the caller's capabilities, unless Sandbox keeps them. Env does not get
 	// HOME or USER.
 	User, Group string
@@ -108,8 +110,8 @@ type Spec struct {
 
 	// DieWithCaller has the kernel kill the main process when the calling
 	// process, not merely a thread of it, ends. It does not reach the task's
-	// other processes, and lapses if the task changes its user or runs a
-	// privileged program. It is refused with StateDir.
+	// other processes, and may lapse if the task changes its user.
+	// It is refused with StateDir.
 	DieWithCaller bool
 
 	// StateDir is this task's own directory. If set, a supervisor keeps the task
@@ -122,7 +124,8 @@ type Spec struct {
 	// caller's. Restarting a service kills what is in the service's cgroup.
 	SupervisorCgroup *cgroupslib.Group
 
-	// Helper is the path of a dedicated helper binary; "" is the caller's own.
+	// Helper is the path of a dedicated helper binary, through which the task is then
+	// always started. With "" the caller's own is used, and only where one is needed.
 	// Build it from the same release of this module: another may be refused.
 	Helper string
 }
@@ -179,10 +182,14 @@ type Command struct {
 	DieWithCaller  bool
 }
 
-// Exec runs a command in the cgroup and network namespace of a running task,
-// with its user, limits, OOM score and sandbox. Stopping the command leaves the
-// task alone, and stopping the task ends the command. For a Stop in another
-// process to do so, the task needs a cgroup to itself, a PID namespace or a StateDir.
+// Exec runs a command in the cgroup and namespaces of a running task, with its user,
+// limits, OOM score, umask and sandbox. On cgroup v2 it joins the main process if that
+// has moved to a cgroup beneath the task's. It refuses an isolated task whose main
+// process has moved to namespaces of its own making.
+//
+// Stopping the command leaves the task alone, and stopping the task ends the command.
+// For a Stop in another process to do so, the task needs a cgroup to itself, a PID
+// namespace or a StateDir.
 //
 // After [Attach], the task's environment comes from its supervisor's memory or,
 // without one, from the main process, which may have overwritten it. A task

@@ -44,3 +44,25 @@ func ExamplePolicy_Validate() {
 	fmt.Println(policy.Validate())
 	// Output: sandbox: keep CAP_NET_RAW: capability not allowed
 }
+
+// A shell with the host's files, read-only, and processes and a /tmp of its own.
+func ExampleIsolation() {
+	isolation := &sandbox.Isolation{
+		PID: true, IPC: true, Hostname: "box", ReadOnlyRoot: true,
+		Mounts: []sandbox.Mount{{Type: sandbox.Tmpfs, Target: "/tmp", Size: 1 << 20}},
+	}
+	if os.Geteuid() != 0 {
+		isolation.UserNS = new(sandbox.UserNS)
+	}
+	ctx := context.Background()
+	task, err := procs.Start(ctx, procs.Spec{
+		Argv: []string{"sh", "-c", "uname -n; echo /proc/[0-9]*"}, Stdout: os.Stdout, Sandbox: &sandbox.Policy{Isolation: isolation},
+	})
+	if err != nil {
+		fmt.Println(err) // it names the setting, if the host forbids this
+		return
+	}
+	defer task.Close()
+	exit, err := task.Wait(ctx)
+	fmt.Println(exit.Code, err)
+}
