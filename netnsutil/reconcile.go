@@ -146,7 +146,12 @@ func (s *Store) reconcile(ctx context.Context, wanted func(context.Context) ([]s
 	outcomes, failures := make([]outcome, len(names)), slices.Repeat([]error{errAbandoned}, len(names))
 	nsys.Each(len(names), p.workers, func(i int) error {
 		name := names[i]
-		outcomes[i], failures[i] = p.handle(ctx, name, isWanted[name], before[name])
+		// A removal that ran out of descriptors may have changed the record. The second
+		// try then leaves the name to the next pass, and the first one's error stands.
+		removing := outcomes[i] == removed
+		if outcome, err := p.handle(ctx, name, isWanted[name], before[name]); !removing || outcome != kept {
+			outcomes[i], failures[i] = outcome, err
+		}
 		return failures[i]
 	})
 	return summarize(names, outcomes, failures)

@@ -130,7 +130,7 @@ func TestShortages(t *testing.T) {
 			nettest.SweepDescriptors(t, 9, round)
 			shortage.FullDisk(t, onDisk)
 			shortage.ReadOnlyDisk(t, onDisk)
-			nettest.SweepPids(t, round)
+			shortage.Pids(t, round)
 		})
 	}
 }
@@ -139,7 +139,7 @@ func TestShortages(t *testing.T) {
 // soon need a new one, and crash.
 func TestStoreNeedsNoNewThreads(t *testing.T) {
 	nettest.RealRoot(t)
-	nettest.SweepPids(t, func(t *testing.T, under shortage.Under) {
+	shortage.Pids(t, func(t *testing.T, under shortage.Under) {
 		s, ctx := newKernel(t).Store("driver"), testenv.Context(t)
 		must.NoError(t, under(func(context.Context) (err error) {
 			for i := 0; i < 20 && err == nil; i++ {

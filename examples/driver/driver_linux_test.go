@@ -216,6 +216,7 @@ func TestBestEffort(t *testing.T) {
 			t.Run(name+"/"+string(mode), func(t *testing.T) {
 				r := newRig(t, mode, c.option)
 				must.StrContains(t, r.ok("doctor"), "pids, ")
+				must.Eq(t, mode == cgroupslib.V1, strings.Contains(r.ok("doctor"), "host: io-hierarchy"))
 				for _, check := range decode[Fingerprint](t, r.ok("doctor", "-json")).Checks {
 					if check.Name == "pids" || check.Name == "cpuset" {
 						must.False(t, check.Available)

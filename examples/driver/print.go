@@ -121,6 +121,14 @@ func fingerprintTable(f Fingerprint) string {
 			advice = append(advice, check.Advice)
 		}
 	}
+	// What the host lacks beyond that matters to limits that this driver has no flag for.
+	for _, feature := range f.Kernel {
+		if feature.Unknown {
+			table += row("host: "+feature.Name, "unknown", feature.Reason)
+		} else if !feature.Available {
+			table += row("host: "+feature.Name, "no", feature.Reason)
+		}
+	}
 	for _, text := range advice {
 		table += fmt.Sprintf("\nTo get %s: %s.\n", strings.Join(lacking[text], ", "), text)
 	}

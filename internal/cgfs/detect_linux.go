@@ -138,7 +138,7 @@ func whyMissing(mounts []*mountinfo.Info) map[Controller]string {
 			case f[1] != "0":
 				why[ParseControllers(f[0])] = "it is bound to a v1 hierarchy that is not mounted here"
 			default:
-				why[ParseControllers(f[0])] = "it is neither mounted on v1 nor offered by the top of the v2 mount"
+				why[ParseControllers(f[0])] = "it is not mounted on v1, and no v2 mount in use offers it"
 			}
 		}
 	}

@@ -63,7 +63,7 @@ func TestShortages(t *testing.T) {
 			nettest.SweepDescriptors(t, 12, round)
 			shortage.FullDisk(t, onDisk)
 			shortage.ReadOnlyDisk(t, onDisk)
-			nettest.SweepPids(t, round)
+			shortage.Pids(t, round)
 		})
 	}
 }

@@ -28,5 +28,5 @@ func TestShortages(t *testing.T) {
 		must.Eq(t, err == nil, traffic.Total.RxBytes > 0)
 	}
 	nettest.SweepDescriptors(t, 4, round)
-	nettest.SweepPids(t, round)
+	shortage.Pids(t, round)
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/metrics"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/testing/testcg"
+	"github.com/corral/corral/internal/testing/testenv"
 )
 
 // Pids sweeps how many more threads and processes the caller's cgroup may have. That
@@ -29,7 +31,7 @@ func Pids(t *testing.T, round Round) {
 		write := func(file, value string) error { return os.WriteFile(filepath.Join(dir, file), []byte(value), 0) }
 		must.NoError(t, write("cgroup.procs", "0"))
 		sweep(t, func(t testing.TB, free int) func() {
-			startIdleThreads(runtime.GOMAXPROCS(0) + 8)
+			startIdleThreads(t, runtime.GOMAXPROCS(0)+12)
 			text, err := os.ReadFile(filepath.Join(dir, "pids.current"))
 			must.NoError(t, err)
 			current, err := strconv.Atoi(strings.TrimSpace(string(text)))
@@ -41,7 +43,7 @@ func Pids(t *testing.T, round Round) {
 }
 
 // startIdleThreads occupies n threads at once. The runtime keeps them afterwards.
-func startIdleThreads(n int) {
+func startIdleThreads(t testing.TB, n int) {
 	var locked, done sync.WaitGroup
 	locked.Add(n)
 	for range n {
@@ -53,4 +55,12 @@ func startIdleThreads(n int) {
 		})
 	}
 	done.Wait()
+	// A thread that a locked goroutine asks for is started later, by another thread, and
+	// on a busy machine that could be after the limit is set.
+	testenv.Eventually(t, "the runtime's threads to start", func() bool {
+		wanted := []metrics.Sample{{Name: "/sched/threads/total:threads"}}
+		metrics.Read(wanted)
+		started, err := os.ReadDir("/proc/self/task")
+		return err == nil && uint64(len(started)) >= wanted[0].Value.Uint64()
+	})
 }
