@@ -223,3 +223,23 @@ func TestGrantInProcOutlastsTheKernelsCaches(t *testing.T) {
 	})
 	eachParent(t, func(t *testing.T, spec procs.Spec, _ *sandbox.Isolation) { try(t, spec, "/proc/loadavg") })
 }
+
+func TestCommandEntersNoNamespaceThatItsTaskMade(t *testing.T) {
+	for _, userNS := range []*sandbox.UserNS{nil, {}} {
+		spec, iso := isolated(t)
+		if os.Geteuid() == 0 {
+			spec.User, iso.UserNS = "54321", userNS
+		}
+		// The command goes where the task began, not into its new user namespace.
+		spec.Argv = sh("readlink /proc/self/ns/user; exec unshare -U sh -c 'echo ready; exec sleep 600'")
+		task, out := startLogged(t, spec, 1)
+		first, _, _ := strings.Cut(out.String(), "\n")
+		must.Eq(t, first, execIn(t, task, procs.Command{Argv: []string{"readlink", "/proc/self/ns/user"}}))
+
+		spec.Argv = sh("exec unshare -Urm sh -c 'echo ready; exec sleep 600'")
+		task, _ = startLogged(t, spec, 1)
+		_, err := task.Exec(testenv.Context(t), procs.Command{Argv: sleeper()})
+		must.ErrorIs(t, err, fs.ErrPermission)
+		must.ErrorContains(t, err, "mnt namespace of its own making")
+	}
+}

@@ -124,6 +124,7 @@ func TestIsolatedMounts(t *testing.T) {
 		shared := publicDir(t)
 		must.NoError(t, os.Chmod(shared, 0o777))
 		must.NoError(t, os.Chmod(iso.Root, 0o777))
+		must.NoError(t, os.Mkdir(shared+"/small", 0o755))
 		must.NoError(t, os.WriteFile(shared+"/file", []byte("content\n"), 0o644))
 		spec.Umask, spec.Dir, iso.ReadOnlyRoot = new(fs.FileMode(0o077)), "a/rw", true
 		iso.Mounts = append(iso.Mounts,
@@ -217,8 +218,8 @@ func TestIsolatedSysShowsTheTasksLinks(t *testing.T) {
 
 func TestIsolatedProcIsMasked(t *testing.T) {
 	spec, _ := isolated(t)
-	must.Eq(t, "0 bus fs irq sys", route{}.output(t, spec, `cd /proc; cat kcore keys timer_list interrupts 2>&- | head -c 9 | wc -c; ls acpi scsi 2>&- | grep -v ':\|^$'
-		for p in bus fs irq sys; do if [ ! -e $p ] || grep -q " /proc/$p ro," self/mountinfo; then echo $p; fi; done
+	must.Eq(t, "0 bus fs irq keys sys", route{}.output(t, spec, `cd /proc; cat kcore keys timer_list interrupts 2>&- | head -c 9 | wc -c; ls acpi scsi 2>&- | grep -v ':\|^$'
+		for p in bus fs irq keys sys; do if [ ! -e $p ] || grep -q " /proc/$p ro," self/mountinfo; then echo $p; fi; done
 		(echo other >sys/kernel/hostname) 2>&- && echo written; :`))
 }
 
@@ -358,6 +359,13 @@ func TestIsolatedStartSaysWhatFailed(t *testing.T) {
 			{func(_ *procs.Spec, i *sandbox.Isolation) { i.Root += "/missing" }, "mount", "/missing", fs.ErrNotExist},
 			{func(_ *procs.Spec, i *sandbox.Isolation) { check(os.WriteFile(i.Root+"/tmp", nil, 0o644)) }, "mount", "tmpfs on /tmp: invalid argument (a directory needs", unix.EINVAL},
 			{func(_ *procs.Spec, i *sandbox.Isolation) { i.Mounts = nil }, procs.StepExec, "not found", exec.ErrNotFound},
+			{func(_ *procs.Spec, i *sandbox.Isolation) {
+				i.Mounts = append(i.Mounts, sandbox.Mount{Source: t.TempDir(), Target: "/ro", ReadOnly: true}, sandbox.Mount{Type: sandbox.Tmpfs, Target: "/ro/new"})
+			}, "mount", "tmpfs on /ro/new", fs.ErrNotExist},
+			{func(s *procs.Spec, i *sandbox.Isolation) {
+				check(os.Mkdir(i.Root+"/nowhere", 0))
+				s.Argv, s.Sandbox.Capabilities = []string{"missing"}, new(sandbox.Capabilities)
+			}, procs.StepExec, "not found", exec.ErrNotFound},
 			{func(s *procs.Spec, _ *sandbox.Isolation) { s.Dir = "/etc" }, "change directory", "/etc", fs.ErrNotExist},
 			{func(_ *procs.Spec, i *sandbox.Isolation) {
 				i.UserNS = &sandbox.UserNS{UIDs: []sandbox.IDMap{{Host: 77777, Count: 1}}}
@@ -421,7 +429,7 @@ func TestIsolationNamesTheSettingThatForbidsIt(t *testing.T) {
 	testenv.Guest(t)
 	spec, iso := isolated(t)
 	iso.UserNS, iso.Root, iso.Mounts = new(sandbox.UserNS), "", nil
-	arg, err := json.Marshal(map[string]any{"Argv": sh(":"), "Sandbox": spec.Sandbox})
+	arg, err := json.Marshal(map[string]any{"Argv": sh(":"), "Env": spec.Env, "Sandbox": spec.Sandbox})
 	must.NoError(t, err)
 	argv := testenv.Command("isolating-driver", string(arg))
 	for _, name := range []string{"user.max_user_namespaces", "user.max_pid_namespaces", "kernel.unprivileged_userns_clone"} {
@@ -446,4 +454,28 @@ func TestIsolationAsAPlainUser(t *testing.T) {
 	must.NoError(t, err)
 	out := run(t, procs.Spec{User: "54321", Env: os.Environ(), Argv: []string{self, "-test.v", "-test.run=^(TestIsolatedMounts|TestIsolatedIDMaps)$/^(direct|exec)$"}})
 	must.Eq(t, 6, strings.Count(out, "--- PASS"), must.Sprint(out))
+}
+
+func TestIsolatedTargetBehindALinkIntoAnEarlierMount(t *testing.T) {
+	spec, iso := isolated(t)
+	file := publicDir(t) + "/file"
+	must.NoError(t, os.WriteFile(file, []byte("content"), 0o644))
+	must.NoError(t, os.Mkdir(iso.Root+"/var", 0o755))
+	must.NoError(t, os.Symlink("../run", iso.Root+"/var/run"))
+	iso.Mounts = append(iso.Mounts, sandbox.Mount{Type: sandbox.Tmpfs, Target: "/run"}, sandbox.Mount{Source: file, Target: "/var/run/app/file"})
+	must.Eq(t, "content", route{}.output(t, spec, "cat /run/app/file"))
+	must.DirNotExists(t, iso.Root+"/run/app")
+}
+
+func TestIsolatedTerminalHasAName(t *testing.T) {
+	spec, _ := isolated(t)
+	spec.Terminal = &procs.TerminalSize{Rows: 31, Columns: 91}
+	must.Eq(t, "31 91 31 91", route{}.output(t, spec, "stty size </dev/tty; stty size </dev/console"))
+}
+
+func TestIsolatedInitIsUpBeforeTheTask(t *testing.T) {
+	spec, _ := isolated(t)
+	for range rounds(2, 20, 500) {
+		must.Eq(t, "alive", route{}.output(t, spec, "kill -TERM 1 2>&-; kill -QUIT 1 2>&-; grep cgroup /proc/1/mountinfo; echo alive"))
+	}
 }

@@ -162,9 +162,6 @@ func mustAllBeConfined(r trial, tried, last logFile) {
 
 func TestSweepStart(t *testing.T) {
 	sweepAll(t, false, 16, func(r trial) {
-		if r.spec.Sandbox != nil && strings.Contains(r.cause, "pids") {
-			return // see awaitInit
-		}
 		spec, tried := r.spec, newLog(r)
 		spec.Argv, spec.OOMScoreAdj, spec.Stdout = sh(whereAmI), new(321), tried.File
 		var task *procs.Task
@@ -193,16 +190,6 @@ func TestSweepStart(t *testing.T) {
 	})
 }
 
-// awaitInit waits for a task's init, if it has one, to have its threads. Start does not, and an
-// init that is refused them takes the task with it.
-func awaitInit(t testing.TB, task *procs.Task) {
-	edit(t, task.Handle(), func(fields map[string]any) {
-		if init, ok := fields["init"].(map[string]any); ok {
-			testenv.Eventually(t, "the init to run", func() bool { return stat(t, int(init["pid"].(float64))).Name == "corral/init" })
-		}
-	})
-}
-
 func wantedContainment(spec procs.Spec) procs.Containment {
 	switch {
 	case spec.Cgroup != nil:
@@ -219,7 +206,6 @@ func TestSweepExec(t *testing.T) {
 	sweepAll(t, false, 16, func(r trial) {
 		r.spec.Argv, r.spec.OOMScoreAdj = sleeper(), new(321)
 		task, tried := start(r, r.spec), newLog(r)
-		awaitInit(r, task)
 		var cmd *procs.Task
 		last, before := tried, holdings()
 		r.tryTwice(func(ctx context.Context) (err error) {
@@ -244,7 +230,6 @@ func (r trial) startThree() (*procs.Task, []procs.Process) {
 	if r.spec.Sandbox == nil {
 		return task, announced(r, out)
 	}
-	awaitInit(r, task)
 	list, err := task.Processes() // they know only their PIDs in the namespace
 	must.NoError(r, err)
 	must.Len(r, 3, list)

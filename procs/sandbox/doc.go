@@ -23,9 +23,7 @@
 // network and abstract sockets, and without Isolation.PID it sees every process and
 // can signal or trace its own user's. Whatever is mounted for it is shared with the
 // host, sockets and FIFOs included, even if read-only. It can read how much memory and
-// how many CPUs the machine has, and may be able to read the caller's binary. For a
-// moment, or without CAP_SYS_CHROOT in the caller for good, it can read the host's list
-// of mounts under /proc/1.
+// how many CPUs the machine has, and may be able to read the caller's binary.
 //
 // Paths hides no names: a task can stat any file, and change the mode, owner, times and
 // extended attributes of those that ordinary permissions let it. Descriptors that the

@@ -47,14 +47,14 @@ type Isolation struct {
 	Hostname string `json:"hostname,omitempty"`
 
 	// Root is a directory that becomes "/", with the mounts beneath it, and the
-	// default working directory. "" keeps the host's.
+	// default working directory. It is nosuid. "" keeps the host's.
 	Root string `json:"root,omitempty"`
 
 	// ReadOnlyRoot makes all but Mounts and a new /proc read-only.
 	ReadOnlyRoot bool `json:"read_only_root,omitempty"`
 
 	// Mounts are made in order; there may be 256. A missing target is made, and
-	// stays, if it is in Root or beneath an earlier mount.
+	// stays, if it is in Root or beneath an earlier mount that is writable.
 	Mounts []Mount `json:"mounts,omitzero"`
 }
 

@@ -134,6 +134,9 @@ func (c *clone) run(ctx context.Context, rescue func(pid int)) error {
 	_, errno := vfork.Clone(&c.args, c.calls, &c.failed)
 	runtime.KeepAlive(c)
 	close(returned)
+	if c.afterRun != nil {
+		c.afterRun()
+	}
 	if !stop() {
 		<-watched
 		return Fail(StepClone, ctx.Err())

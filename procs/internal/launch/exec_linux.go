@@ -151,9 +151,11 @@ func (p *Program) findProgram() error {
 func (p *Program) searchPath(s *script) error {
 	for _, path := range p.Search {
 		found := new(int64(1))
+		exists := s.call(path, unix.SYS_FACCESSAT, unix.AT_FDCWD, path, unix.F_OK).tolerate(anyErrno)
 		access := s.call(path, unix.SYS_FACCESSAT, unix.AT_FDCWD, path, unix.X_OK).tolerate(anyErrno)
 		access.into((*int32)(at(found)))
 		s.open(path, unix.O_PATH|unix.O_DIRECTORY).tolerate(anyErrno).into((*int32)(at(found)))
+		exists.onErrorSkipToHere()
 		access.onErrorSkipToHere()
 		s.found = append(s.found, candidate{path, access, found})
 	}

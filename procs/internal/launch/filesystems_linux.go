@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +44,10 @@ func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string, logDirs
 		}
 	}
 
+	if questions = slices.DeleteFunc(questions, func(q question) bool { return q.path == "" }); len(questions) == 0 {
+		return nil
+	}
+
 	var asked atomic.Int32
 	answered := make(chan struct{})
 	go func() {
@@ -66,7 +71,7 @@ func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string, logDirs
 // askFileSystem uses statfs, which no cache answers, on as much of path as exists.
 func askFileSystem(path string) (exists bool) {
 	var mount unix.Statfs_t
-	for exists = path != ""; path != "" && unix.Statfs(path, &mount) == unix.ENOENT; exists = false {
+	for exists = true; unix.Statfs(path, &mount) == unix.ENOENT; exists = false {
 		if path == filepath.Dir(path) {
 			break
 		}

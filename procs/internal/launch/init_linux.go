@@ -37,10 +37,11 @@ func runInit() {
 	if len(fds) != 1 || unix.Fchdir(fds[0]) != nil {
 		return
 	}
-	closeAll([]int{fds[0], socketFD})
 	_, _ = unix.Setsid()
 	_ = unix.Chroot(".")
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	_, _ = unix.Write(socketFD, []byte{1}) // the task may go on
+	closeAll([]int{fds[0], socketFD})
 
 	// A process may fork and exit between being listed and being waited for. So the
 	// init is alone only if a second list has nothing new.
@@ -82,11 +83,7 @@ func awaitListed() (pids []int, waited bool, err error) {
 	return pids, waited, nil
 }
 
-// hasChildren also reaps those that ended before SIGCHLD was ignored.
 func hasChildren() bool {
-	for {
-		if pid, _, err := proc.Waitid(unix.P_ALL, 0, unix.WEXITED|unix.WNOHANG|unix.WALL); pid == 0 {
-			return err == nil
-		}
-	}
+	_, _, err := proc.Waitid(unix.P_ALL, 0, unix.WEXITED|unix.WNOHANG|unix.WALL)
+	return err == nil
 }

@@ -1,7 +1,9 @@
 package launch
 
 import (
+	"os"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -29,15 +31,20 @@ func attachProc(s *script, root, proc result) {
 	moveMount(s, "proc on /proc", proc, target)
 	s.call("enter /proc", unix.SYS_FCHDIR, proc)
 	for _, name := range maskedProcFiles {
-		s.call("mask /proc/"+name, unix.SYS_MOUNT, "/dev/null", name, 0, unix.MS_BIND).tolerate(unix.ENOENT)
+		bindReadOnly(s, "/dev/null", name) // or its owner could change the host's through it
 	}
 	maskDirs(s, maskedProcDirs)
-	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
 	for _, name := range readOnlyProc {
-		bind := s.call("protect /proc/"+name, unix.SYS_MOUNT, name, name, 0, unix.MS_BIND).tolerate(unix.ENOENT)
-		s.call("protect /proc/"+name, unix.SYS_MOUNT_SETATTR, proc, name, 0, at(readOnly), unix.MOUNT_ATTR_SIZE_VER0).explain(explainSetattr)
-		bind.onErrorSkipToHere()
+		bindReadOnly(s, name, name)
 	}
+}
+
+// bindReadOnly covers a name in /proc, the working directory, if it exists.
+func bindReadOnly(s *script, source, name string) {
+	what, readOnly := "protect /proc/"+name, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
+	bind := s.call(what, unix.SYS_MOUNT, source, name, 0, unix.MS_BIND).tolerate(unix.ENOENT)
+	s.call(what, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, name, 0, at(readOnly), unix.MOUNT_ATTR_SIZE_VER0).explain(explainSetattr)
+	bind.onErrorSkipToHere()
 }
 
 // maskDirs covers those of the working directory's that exist.
@@ -90,13 +97,29 @@ var (
 )
 
 // buildDev returns dev, filled in, and the trees beneath it.
-func buildDev(s *script, dev tree) []tree {
+func (p *Program) buildDev(s *script, dev tree) []tree {
 	dev.fd = newFileSystem(s, dev.what, "tmpfs", 0, "mode", "755")
 	trees := []tree{dev}
+	beneathDev := func(name string) tree {
+		return tree{target: dev.target + "/" + name, what: dev.what + ": " + name, mayMake: true}
+	}
+	// Being read-only keeps the mode and owner of a host's node safe; it can still be written.
+	hostsNode := func(name string) tree {
+		t := beneathDev(name)
+		t.isFile, t.attrs = true, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID
+		return t
+	}
+	if p.Terminal { // it is not in the new pts, and ttyname(3) needs a name for it
+		if name, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(p.Files.number(p.Stdio[0]))); err == nil {
+			console := hostsNode("console")
+			console.fd = cloneTree(s, console.what, unix.AT_FDCWD, name).result()
+			trees = append(trees, console)
+		}
+	}
 	for _, d := range devices {
-		// In a user namespace no node can be made, so the host's is bound. Being
-		// read-only keeps its mode and owner safe; the device can still be written.
-		node := tree{target: dev.target + "/" + d.name, what: dev.what + ": " + d.name, isFile: true, optional: true, attrs: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID}
+		// In a user namespace no node can be made, so the host's is bound.
+		node := hostsNode(d.name)
+		node.optional = true
 		mknod := s.call(node.what, unix.SYS_MKNODAT, dev.fd, d.name, unix.S_IFCHR|0o666, uintptr(unix.Mkdev(d.major, d.minor))).tolerate(unix.EPERM)
 		made := s.jump()
 		mknod.onErrorSkipToHere()
@@ -107,7 +130,7 @@ func buildDev(s *script, dev tree) []tree {
 	for _, link := range deviceLinks {
 		s.call(dev.what+": "+link[0], unix.SYS_SYMLINKAT, link[1], dev.fd, link[0])
 	}
-	pts, shm := tree{target: dev.target + "/pts", what: dev.what + ": pts"}, tree{target: dev.target + "/shm", what: dev.what + ": shm"}
+	pts, shm := beneathDev("pts"), beneathDev("shm")
 	pts.fd = newFileSystem(s, pts.what, "devpts", unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "0666", "mode", "0620")
 	shm.fd = newTmpfs(s, shm.what, 0)
 	return append(trees, pts, shm)

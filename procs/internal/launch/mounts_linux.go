@@ -2,16 +2,11 @@ package launch
 
 import (
 	"cmp"
-	"fmt"
-	"io/fs"
-	"path"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/procs/sandbox"
 )
 
@@ -22,7 +17,7 @@ import (
 //  2. Missing targets are made, by lookups that cannot leave the tree they are in.
 //  3. The root changes, and the host's is dropped.
 //  4. Each is attached. By then a path can lead nowhere else.
-var mountsStep = step{"mount", (*Program).inspectSources, (*Program).makeMounts}
+var mountsStep = step{"mount", (*Program).planMounts, (*Program).makeMounts}
 
 // A tree is a mount that is not attached yet.
 type tree struct {
@@ -30,35 +25,10 @@ type tree struct {
 	target   string // clean
 	what     string
 	isFile   bool
+	mayMake  bool   // the target
 	optional bool   // fd may be -1
 	attrs    uint64 // MOUNT_ATTR flags for all of it
 }
-
-// inspectSources notes in SourceTypes what each bind mount's source is.
-func (p *Program) inspectSources() error {
-	iso := p.isolation()
-	if iso == nil || p.task != 0 {
-		return nil
-	}
-	var st unix.Stat_t
-	if iso.Root != "" {
-		if err := unix.Stat(iso.Root+"/", &st); err != nil {
-			return &fs.PathError{Op: "root", Path: iso.Root, Err: err}
-		}
-	}
-	p.SourceTypes = make([]uint32, len(iso.Mounts))
-	for i, m := range iso.Mounts {
-		if m.Source != "" {
-			if err := unix.Stat(m.Source, &st); err != nil {
-				return fmt.Errorf("%s: %w", describeMount(m), err)
-			}
-			p.SourceTypes[i] = st.Mode & unix.S_IFMT
-		}
-	}
-	return nil
-}
-
-func describeMount(m sandbox.Mount) string { return m.Source + string(m.Type) + " on " + m.Target }
 
 func (p *Program) makeMounts(s *script) error {
 	iso := p.isolation()
@@ -74,19 +44,19 @@ func (p *Program) makeMounts(s *script) error {
 
 	root := tree{target: "/", what: "root " + cmp.Or(iso.Root, "/")}
 	if iso.Root != "" {
-		root.fd = cloneTree(s, root.what, unix.AT_FDCWD, iso.Root).result()
+		root.fd, root.attrs = cloneTree(s, root.what, unix.AT_FDCWD, iso.Root).result(), unix.MOUNT_ATTR_NOSUID
 	} else {
 		root.fd = s.open("/", unix.O_PATH).result()
 	}
 	var trees []tree
 	if iso.PID {
-		trees = append(trees, tree{fd: newProc(s), target: "/proc", what: "proc on /proc"})
+		trees = append(trees, tree{fd: newProc(s), target: "/proc", what: "proc on /proc", mayMake: iso.Root != ""})
 	}
 	for i, m := range iso.Mounts {
-		trees = append(trees, buildMount(s, m, p.SourceTypes[i])...)
+		trees = append(trees, p.buildMount(s, m, p.MountPlans[i])...)
 	}
 	for i, t := range trees {
-		if base, rest := holder(root, trees[:i], t.target); base.fd != root.fd || iso.Root != "" {
+		if base, rest := holder(root, trees[:i], t.target); t.mayMake {
 			makeTarget(s, base.fd, rest, t)
 		}
 	}
@@ -100,9 +70,9 @@ func (p *Program) makeMounts(s *script) error {
 		}
 	}
 	if iso.ReadOnlyRoot {
-		root.attrs = unix.MOUNT_ATTR_RDONLY
-		root.restrict(s)
+		root.attrs |= unix.MOUNT_ATTR_RDONLY
 	}
+	root.restrict(s)
 	if iso.PID {
 		attachProc(s, root.fd, trees[0].fd)
 		s.proc, trees = trees[0].fd, trees[1:]
@@ -147,71 +117,23 @@ func newTmpfs(s *script, what string, size int64) result {
 }
 
 // buildMount returns the trees that make up a mount.
-func buildMount(s *script, m sandbox.Mount, sourceType uint32) []tree {
-	t := tree{target: path.Clean(m.Target), what: describeMount(m)}
+func (p *Program) buildMount(s *script, m sandbox.Mount, plan MountPlan) []tree {
+	t := tree{target: string(plan.Target), what: describeMount(m), mayMake: plan.MayMake}
 	if m.ReadOnly {
 		t.attrs = unix.MOUNT_ATTR_RDONLY
 	}
 	switch m.Type {
 	case sandbox.Dev:
-		return buildDev(s, t)
+		return p.buildDev(s, t)
 	case sandbox.Tmpfs:
 		t.fd = newTmpfs(s, t.what, m.Size)
 	default:
-		t.fd, t.isFile = cloneTree(s, t.what, unix.AT_FDCWD, m.Source).result(), sourceType != unix.S_IFDIR
-		if t.attrs |= unix.MOUNT_ATTR_NOSUID; sourceType != unix.S_IFCHR && sourceType != unix.S_IFBLK {
+		t.fd, t.isFile = cloneTree(s, t.what, unix.AT_FDCWD, m.Source).result(), plan.SourceType != unix.S_IFDIR
+		if t.attrs |= unix.MOUNT_ATTR_NOSUID; plan.SourceType != unix.S_IFCHR && plan.SourceType != unix.S_IFBLK {
 			t.attrs |= unix.MOUNT_ATTR_NODEV
 		}
 	}
 	return []tree{t}
-}
-
-// holder returns the tree that a target will be in, and its path there.
-func holder(root tree, earlier []tree, target string) (tree, string) {
-	for _, t := range slices.Backward(earlier) {
-		if rest, ok := beneath(target, t.target); ok {
-			return t, rest
-		}
-	}
-	return root, target[1:]
-}
-
-// makeTarget makes rest, if it is missing, without leaving the tree base.
-func makeTarget(s *script, base result, rest string, t tree) {
-	if rest == "" {
-		return
-	}
-	open := func(path string, flags, mode uint64) op {
-		how := &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Mode: mode, Resolve: unix.RESOLVE_IN_ROOT}
-		return s.call(t.what+": make the target", unix.SYS_OPENAT2, base, path, at(how), unix.SizeofOpenHow).explain(explainTarget)
-	}
-	fd := new(int32)
-	exists := open(rest, unix.O_PATH, 0).tolerate(anyErrno)
-	exists.into(fd)
-	names, dir := strings.Split(rest, "/"), base
-	for i, name := range names {
-		last := i == len(names)-1
-		if last && t.isFile {
-			open(rest, unix.O_CREAT|unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0o644).into(fd)
-			break
-		}
-		s.call(t.what+": make the target", unix.SYS_MKDIRAT, dir, name, 0o755).tolerate(unix.EEXIST).explain(explainTarget)
-		if !last {
-			dir = open(path.Join(names[:i+1]...), unix.O_PATH|unix.O_DIRECTORY, 0).result()
-		}
-	}
-	exists.ifPositiveSkipToHere()
-}
-
-func explainTarget(errno unix.Errno) error {
-	if errno == unix.EAGAIN { // a mount or a rename, anywhere, while a link with ".." was followed
-		return errs.Mark(errno, ErrBusy)
-	}
-	return causes{
-		unix.ENOENT: "it must exist, unless it is in Root or beneath an earlier mount; a link on the way must lead to something inside",
-		unix.EXDEV:  "a link on the way leads outside",
-		unix.ELOOP:  "a link on the way loops, or leads outside",
-	}.explain(errno)
 }
 
 func (t tree) restrict(s *script) {

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -79,26 +78,62 @@ func (p *Program) prepareNamespaces() error {
 	return nil
 }
 
+// openTaskNamespaces finds the namespaces that the task was given, by who owns them. Its
+// main process may have made others, beneath a user namespace of its own. A command that
+// entered those with its usual IDs could be fed any file, and so could a setuid program.
 func (p *Program) openTaskNamespaces(flags int) (err error) {
 	joined := map[int]FD{}
+	p.Namespaces.Joined = joined
 	for flag, name := range namespaceNames {
-		if flags&flag != 0 {
-			if joined[flag], err = p.openOfTask("ns/"+name, unix.O_RDONLY); err != nil {
-				return err
-			}
+		if flags&flag == 0 {
+			continue
+		}
+		if joined[flag], err = p.openOfTask("ns/"+name, unix.O_RDONLY); err != nil {
+			return err
 		}
 	}
-	if p.Namespaces.Joined = joined; !p.Namespaces.Unprivileged {
-		return nil
+	var own unix.Stat_t
+	if err := unix.Stat("/proc/self/ns/user", &own); err != nil {
+		return err
 	}
-	// The task cannot have left its PID namespace, if it has one.
-	owned := cmp.Or(joined[unix.CLONE_NEWPID], joined[unix.CLONE_NEWNS])
-	owner, err := unix.IoctlRetInt(p.Files.number(owned), unix.NS_GET_USERNS)
-	if err != nil {
-		return fmt.Errorf("find the owner of the task's namespaces: %w", err)
+	depth := 1 // from a namespace up to the caller's user namespace
+	if p.Namespaces.Unprivileged {
+		depth = 2
 	}
-	p.Namespaces.Owner, err = p.Files.Take(owner)
-	return err
+	for flag, fd := range joined {
+		chain, err := p.ownersOf(fd, own.Ino)
+		switch {
+		case err != nil:
+			return fmt.Errorf("find the owner of the task's %s namespace: %w", namespaceNames[flag], err)
+		case flag == unix.CLONE_NEWUSER && len(chain) >= depth:
+			joined[flag] = chain[len(chain)-depth]
+		case len(chain) != depth:
+			return fmt.Errorf("the task has moved to a %s namespace of its own making, which no command may enter: %w", namespaceNames[flag], fs.ErrPermission)
+		case p.Namespaces.Unprivileged:
+			p.Namespaces.Owner = chain[1]
+		}
+	}
+	return nil
+}
+
+// ownersOf returns a namespace, its owner, that one's parent and so on, up to but without
+// the user namespace whose inode is top.
+func (p *Program) ownersOf(ns FD, top uint64) (chain []FD, err error) {
+	for {
+		chain = append(chain, ns)
+		owner, err := unix.IoctlRetInt(p.Files.number(ns), unix.NS_GET_USERNS)
+		if err != nil {
+			return nil, err
+		}
+		var st unix.Stat_t
+		if err := unix.Fstat(owner, &st); err != nil || st.Ino == top {
+			unix.Close(owner)
+			return chain, err
+		}
+		if ns, err = p.Files.Take(owner); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // enter makes, or for a command joins, those of the given namespaces that the task has.

@@ -2,7 +2,6 @@ package launch
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"syscall"
@@ -24,8 +23,14 @@ const (
 // the task's cgroup. All later steps are the task's.
 var forkStep = step{stepFork, (*Program).checkInit, (*Program).fork}
 
-// The init finds the namespace's processes through the task's /proc.
-var handOverProcStep = step{name: stepInit, calls: (*Program).handOverProc}
+var (
+	// The init finds the namespace's processes through the task's /proc.
+	handOverProcStep = step{name: stepInit, calls: (*Program).handOverProc}
+
+	// Until the init is up, a task of its user could end it with a signal, and any task
+	// could read the host's mounts under /proc/1. And if it fails, the start must.
+	awaitInitStep = step{name: stepInit, calls: (*Program).awaitInit}
+)
 
 func (p *Program) hasPIDNS() bool { return p.isolation() != nil && p.isolation().PID }
 
@@ -91,6 +96,9 @@ func (p *Program) forkInit(s *script) error {
 	if s.socket == 0 {
 		s.call("setsid", unix.SYS_SETSID) // a helper's stays in its group until the caller knows of it
 	}
+	if p.Namespaces.Unprivileged {
+		setCapabilities(s, 1<<unix.CAP_SYS_CHROOT, 1<<unix.CAP_SYS_CHROOT) // or execve would take it
+	}
 	s.call("chdir /", unix.SYS_CHDIR, "/")
 	if p.InitFile != 0 {
 		s.call("exec", unix.SYS_EXECVEAT, p.InitFile, "", at(&argv[0]), at(&env[0]), unix.AT_EMPTY_PATH)
@@ -98,6 +106,14 @@ func (p *Program) forkInit(s *script) error {
 		s.call("exec", unix.SYS_EXECVE, SelfExe, at(&argv[0]), at(&env[0]))
 	}
 	fork.ifPositiveSkipToHere()
+	// Only the init may hold its end, or the task would not see it end. The go-between
+	// shares this process's descriptors.
+	closed := s.call("close", unix.SYS_CLOSE, s.own.number(init))
+	s.afterRun = func() {
+		if closed.raw().Begun {
+			s.own.Numbers[init-1] = -1
+		}
+	}
 	return nil
 }
 
@@ -109,8 +125,17 @@ func (p *Program) handOverProc(s *script) error {
 	message := &unix.Msghdr{Iov: &unix.Iovec{Base: new(byte), Len: 1}, Iovlen: 1, Control: &rights[0]}
 	message.SetControllen(len(rights))
 	s.call("dup", unix.SYS_FCNTL, s.proc, unix.F_DUPFD_CLOEXEC, 0).into((*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)])))
-	s.call("hand it /proc", unix.SYS_SENDMSG, s.toInit, at(message), unix.MSG_NOSIGNAL).explain(func(errno unix.Errno) error {
-		return fmt.Errorf("it has ended: %w", errno)
-	})
+	s.call("hand it /proc", unix.SYS_SENDMSG, s.toInit, at(message), unix.MSG_NOSIGNAL).explain(func(unix.Errno) error { return errInitEnded })
 	return nil
 }
+
+func (p *Program) awaitInit(s *script) error {
+	if p.hasInit() {
+		read := s.call("wait for it", unix.SYS_READ, s.toInit, at(new(byte)), 1).tolerate(unix.ECONNRESET)
+		s.fail("wait for it", func() error { return errInitEnded })
+		read.ifPositiveSkipToHere()
+	}
+	return nil
+}
+
+var errInitEnded = errors.New("it has ended, as when a pids limit or RLIMIT_NPROC leaves a Go program too few threads, or an init function of the binary fails")

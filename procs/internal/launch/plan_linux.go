@@ -35,6 +35,7 @@ var plan = []step{
 	capabilitiesStep,
 	landlockStep,
 	dieWithCallerStep,
+	awaitInitStep,
 	closeRestStep,
 
 	// These are done as the task.

@@ -51,10 +51,10 @@ type Program struct {
 	NetNSFile        FD
 	Ruleset          Ruleset
 	Lifeline         [2]FD
-	Namespaces       Namespaces `json:",omitzero"`
-	SourceTypes      []uint32   `json:",omitempty"` // of Isolation.Mounts, as S_IFMT
-	Sealed, InitFile FD         `json:",omitempty"`
-	Unprotect        bool       // the caller's OOM score is negative, and the task's is to be 0
+	Namespaces       Namespaces  `json:",omitzero"`
+	MountPlans       []MountPlan `json:",omitempty"`
+	Sealed, InitFile FD          `json:",omitempty"`
+	Unprotect        bool        // the caller's OOM score is negative, and the task's is to be 0
 
 	task        int // the main process of the task that this program joins, or 0
 	taskRunning func() error

@@ -22,6 +22,7 @@ type script struct {
 
 	// What steps leave for later ones:
 	own         Table // descriptors for this run alone
+	afterRun    func()
 	announced   op
 	toInit      int
 	proc        result // the task's /proc
