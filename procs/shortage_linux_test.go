@@ -215,7 +215,7 @@ func TestHugeNamesGetShortErrors(t *testing.T) {
 		change(&spec)
 		return second(procs.Start(ctx, spec))
 	}
-	farAway := edit(t, task.Handle(), func(f map[string]any) { f["supervisor"].(map[string]any)["state_dir"] = huge })
+	farAway := edit(t, task.Handle(), func(f map[string]any) { f["supervisor"].(map[string]any)["state_dir"] = huge[:1<<20] })
 	helped, err := procs.Attach(ctx, task.Handle(), procs.WithHelper(huge))
 	keep(t, helped, err)
 	for name, err := range map[string]error{

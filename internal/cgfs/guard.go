@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 )
 
 // Guard returns ErrProtected if the group is the root, or holds the caller or PID 1.
@@ -55,10 +56,11 @@ func (g *Group) refuseRoot() error {
 	return nil
 }
 
-// Holds reports whether the main thread of a process is known to be in the subtree.
-func (g *Group) Holds(pid int) (inside bool) {
-	_ = step(func() (err error) {
-		inside, err = g.holds(pid)
+// HoldsAtTop reports whether a process is known to be in the primary cgroup itself.
+func (g *Group) HoldsAtTop(pid int) (inside bool) {
+	_ = g.stepOnPrimary(func(h *Handle) error {
+		pids, _, err := h.OwnProcs()
+		inside = slices.Contains(pids, pid)
 		return err
 	})
 	return inside

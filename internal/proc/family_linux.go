@@ -111,8 +111,12 @@ func (f *Family) Release() {
 
 // closeHidden closes the pidfds that are no longer needed.
 func (f *Family) closeHidden() {
-	maps.DeleteFunc(f.hidden, func(_ int, fd *FD) bool {
-		done := f.released || fd.Exited()
+	maps.DeleteFunc(f.hidden, func(pid int, fd *FD) bool {
+		exited := fd.Exited()
+		if exited && f.members[pid].Start == 0 {
+			delete(f.members, pid) // nothing else identifies it
+		}
+		done := f.released || exited
 		if done {
 			fd.Close()
 		}
@@ -207,7 +211,7 @@ func (f *Family) roots() (roots []Stat, doubtful []ID, err error) {
 		case err == nil:
 			roots = append(roots, s)
 		case errors.Is(err, ErrHidden):
-			if unix.Kill(id.PID, 0) == nil { // else it is another user's
+			if unix.Kill(id.PID, 0) == nil && !isZombie(id.PID) { // else it is another user's, or harmless
 				f.metHidden, doubtful = true, append(doubtful, id)
 			}
 		case !errors.Is(err, ErrGone):

@@ -172,3 +172,13 @@ func readNumber(path, label string) (int, error) {
 	text, _, _ = strings.Cut(text, "\n")
 	return strconv.Atoi(text)
 }
+
+// isZombie reports whether the holder of a PID, hidden or not, is known to have exited.
+func isZombie(pid int) bool {
+	fd, err := pidfdOpen(pid)
+	if err != nil {
+		return errors.Is(err, ErrGone)
+	}
+	defer unix.Close(fd)
+	return readable(uintptr(fd))
+}
