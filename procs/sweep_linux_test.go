@@ -26,7 +26,7 @@ import (
 // A sweptSpec is one way to run a task. Its spec may use dir, an empty directory.
 type sweptSpec struct {
 	name  string
-	quick bool // swept without CORRAL_FULL too
+	quick bool // swept without CORRAL_FULL too; a guest then takes one spec for each call
 	spec  func(t *testing.T, dir string) procs.Spec
 }
 
@@ -97,7 +97,8 @@ func (r trial) tryTwice(op func(context.Context) error, between func()) {
 func sweepAll(t *testing.T, supervisedOnly bool, most int, round func(trial)) {
 	for _, s := range sweptSpecs {
 		supervised := strings.HasPrefix(s.name, "supervised")
-		if !s.quick && testenv.Rounds(0, 1) == 0 || supervisedOnly && !supervised {
+		quick := s.quick && (!testenv.InGuest() || s.name == "cgroup" || supervisedOnly)
+		if !quick && testenv.Rounds(0, 1) == 0 || supervisedOnly && !supervised {
 			continue
 		}
 		onDisk := func(cause string) func(*testing.T, string, shortage.Under) {
