@@ -113,6 +113,11 @@ func (c *Child) explainDeath(ctx context.Context, err error) error {
 	if c == nil || !ok || !errors.Is(err, ErrDied) {
 		return err
 	}
+	if c.Init != nil {
+		if s, _ := c.Init.ID().Stat(); s.Exiting() { // which kills all in its namespace
+			return Fail(stepInit, errInitEnded)
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if c.Wait(ctx) != nil {
