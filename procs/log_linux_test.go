@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -66,6 +67,17 @@ func TestLogRotates(t *testing.T) {
 		spec.StderrLog, spec.Argv = &procs.Log{Path: dir + "/err"}, sh("echo out; echo err >&2")
 		wait(t, start(t, spec))
 		must.Eq(t, "err\n", logText(dir+"/err").String())
+	})
+}
+
+func TestFloodedLog(t *testing.T) {
+	withAndWithoutSupervisor(t, func(t *testing.T, spec procs.Spec) {
+		dir, data := t.TempDir(), make([]byte, 3<<20)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+		must.NoError(t, os.WriteFile(dir+"/in", data, 0o600))
+		spec.Argv, spec.StdoutLog = []string{"dd", "bs=512k", "if=" + dir + "/in"}, &procs.Log{Path: dir + "/out", MaxBytes: 100_001, MaxFiles: 20}
+		must.Eq(t, 0, wait(t, start(t, spec)).LogDropped)
+		must.True(t, logText(dir+"/out").String() == string(data[12*100_001:])) // it filled 32 files
 	})
 }
 

@@ -75,6 +75,10 @@ func (m *Monitor) watchOOM() {
 		eventFiles.Add(-1)
 		m.oom.unsubscribe = node.Hierarchy.FS.OnOOMKill(m.oomEvent)
 	}
+	// Only an open v2 file tells of the kills that came before it was opened.
+	if stop != nil && node.V2() {
+		return
+	}
 	if kills, err := m.Task.ReadOOMKills(m.Cgroup); kills > 0 || err != nil {
 		m.oomEvent()
 	}

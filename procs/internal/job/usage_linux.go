@@ -32,7 +32,8 @@ func Baseline(g *cgfs.Group, c *taskstate.Cgroup) error {
 	if c.Unused = err == nil && cpu == 0; c.Unused {
 		return nil
 	}
-	if c.Usage, err = readUsage(g); err != nil {
+	used, err := readUsage(g)
+	if c.Usage = taskstate.Baseline(used); err != nil {
 		return err
 	}
 	left, err := readMemory(g, "memory.usage_in_bytes", "memory.current")
@@ -45,7 +46,7 @@ func Baseline(g *cgfs.Group, c *taskstate.Cgroup) error {
 // usage returns what the cgroup has counted since the task started.
 func (m *Monitor) usage() (taskstate.Usage, error) {
 	start := m.Task.Cgroup
-	if !start.Unused && start.Usage == (taskstate.Usage{}) {
+	if !start.Unused && start.Usage == (taskstate.Baseline{}) {
 		return taskstate.Usage{}, nil
 	}
 	now, err := readUsage(m.Cgroup)
@@ -84,15 +85,29 @@ func readUsage(g *cgfs.Group) (u taskstate.Usage, _ error) {
 	u.CPUTime = cgroupslib.Metric[time.Duration]{Value: cpu, Valid: cpuErr == nil}
 	peak, peakErr := readMemory(g, "memory.max_usage_in_bytes", "memory.peak")
 	u.PeakMemory = cgroupslib.Metric[uint64]{Value: peak, Valid: peakErr == nil}
-	n, ioErr := ownNode(g, cgfs.IO)
-	if ioErr == nil {
-		onlyIO := *n.Hierarchy
-		onlyIO.Controllers, n.Hierarchy = cgfs.IO, &onlyIO
-		var stats cgroupslib.Stats
-		stats, ioErr = (*cgroupslib.Group)(cgfs.NewGroup(g.Host(), n)).Stats()
-		u.IO = stats.IO
-	}
+	io, ioErr := readIO(g)
+	u.IO = io
 	return u, cmp.Or(cgfs.OnlyShortage(cpuErr), cgfs.OnlyShortage(peakErr), cgfs.OnlyShortage(ioErr))
+}
+
+func readIO(g *cgfs.Group) (io cgroupslib.IOStats, err error) {
+	n, err := ownNode(g, cgfs.IO)
+	if err != nil {
+		return io, err
+	}
+	if n.V2() { // most short tasks touch no disk, and Stats would read the pressure files too
+		var text string
+		if err := n.Do(func(h *cgfs.Handle) (err error) { text, err = h.Read("io.stat"); return err }); err != nil {
+			return io, err
+		}
+		if none := (cgroupslib.Metric[uint64]{Valid: true}); text == "" {
+			return cgroupslib.IOStats{ReadBytes: none, WriteBytes: none, Reads: none, Writes: none}, nil
+		}
+	}
+	onlyIO := *n.Hierarchy
+	onlyIO.Controllers, n.Hierarchy = cgfs.IO, &onlyIO
+	stats, err := (*cgroupslib.Group)(cgfs.NewGroup(g.Host(), n)).Stats()
+	return stats.IO, err
 }
 
 // ownNode refuses a v1 node that counts strangers too.

@@ -31,9 +31,10 @@ type Copier struct {
 	detached atomic.Bool
 	closed   chan struct{} // when from is
 
-	turn  chan struct{} // held from a read until its bytes are written
-	err   error         // the writer's; guarded by turn
-	grown bool          // likewise
+	turn    chan struct{} // held from a read until its bytes are written
+	err     error         // the writer's; guarded by turn
+	flooded bool          // the last read for a log filled the buffer; likewise
+	grown   bool          // to bigPipe; likewise
 }
 
 // A quiet task holds no buffer.
@@ -99,16 +100,21 @@ func (c *Copier) copy() {
 
 // move copies what one read gives.
 func (c *Copier) move(fd int) (n int, ended bool) {
+	if c.flooded {
+		if n = c.log.splice(fd); n > 0 {
+			return n, false
+		}
+	}
 	buf := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buf)
 	n, err := unix.Read(fd, buf[:])
 	for errors.Is(err, unix.EINTR) {
 		n, err = unix.Read(fd, buf[:])
 	}
-	if n <= 0 {
+	if c.flooded = n == len(buf) && c.log != nil; n <= 0 {
 		return 0, !errors.Is(err, unix.EAGAIN) // a terminal ends with EIO
 	}
-	if n == len(buf) && c.log != nil && !c.grown {
+	if c.flooded && !c.grown {
 		c.grown = true
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, bigPipe) // it works at any size
 	}

@@ -122,6 +122,26 @@ func (w *logWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// splice moves output from a pipe that holds much, with one copy less than Write needs. It
+// returns 0 if it cannot, and leaves the output for Write.
+func (w *logWriter) splice(pipe int) int {
+	waiting, err := unix.IoctlGetUint32(pipe, unix.TIOCINQ)
+	if err != nil || waiting < bufferSize {
+		return 0
+	}
+	room, err := w.makeRoom()
+	if err != nil {
+		return 0
+	}
+	// The kernel does not splice to a file that appends. Neither fcntl can fail, unless the
+	// file is append-only, and then splice does too.
+	_, _ = unix.FcntlInt(uintptr(w.file), unix.F_SETFL, 0)
+	end := w.MaxBytes - room
+	n, _ := unix.Splice(pipe, nil, w.file, &end, int(min(room, int64(waiting))), unix.SPLICE_F_NONBLOCK)
+	_, _ = unix.FcntlInt(uintptr(w.file), unix.F_SETFL, unix.O_APPEND)
+	return max(int(n), 0)
+}
+
 // makeRoom opens the newest file, rotates it if it is full, and returns how much it can take.
 func (w *logWriter) makeRoom() (int64, error) {
 	if room := w.room(); room > 0 {

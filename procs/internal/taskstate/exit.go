@@ -1,6 +1,7 @@
 package taskstate
 
 import (
+	"encoding/json"
 	"fmt"
 	"syscall"
 	"time"
@@ -53,6 +54,16 @@ type Usage struct {
 	PeakMemory cgroupslib.Metric[uint64]        `json:"peak_memory"`
 	IO         cgroupslib.IOStats               `json:"io,omitzero"`
 }
+
+// A Baseline is a Usage that encoding/json looks into only if there is one. Every supervisor
+// decodes a Cgroup as it comes up, and few have a Baseline.
+type Baseline Usage
+
+// MarshalJSON encodes it as a Usage.
+func (b Baseline) MarshalJSON() ([]byte, error) { return json.Marshal(Usage(b)) }
+
+// UnmarshalJSON undoes MarshalJSON.
+func (b *Baseline) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, (*Usage)(b)) }
 
 // UnknownExit describes a task that has just ended, nobody knows how.
 func (t *Task) UnknownExit() Exit {

@@ -52,9 +52,9 @@ type Cgroup struct {
 
 	// For a task that is Exclusive, either nothing had run in the cgroup, or Usage is what
 	// it had counted and Memory the bytes that it still held.
-	Unused bool   `json:"unused,omitempty"`
-	Usage  Usage  `json:"usage,omitzero"`
-	Memory uint64 `json:"memory,omitempty"`
+	Unused bool     `json:"unused,omitempty"`
+	Usage  Baseline `json:"usage,omitzero"`
+	Memory uint64   `json:"memory,omitempty"`
 }
 
 // Supervisor is the parent of a task that has a state directory.
