@@ -33,7 +33,11 @@ type sweptSpec struct {
 func inGroup(t *testing.T) *cgroupslib.Group { return testcg.Group(t, cgroupslib.Limits{}) }
 
 func inNamespaces(t *testing.T) *sandbox.Policy {
-	testenv.Root(t)
+	support, err := hostSupport()
+	must.NoError(t, err)
+	if !support.Isolation {
+		t.Skip("needs Linux 5.12 and root")
+	}
 	return &sandbox.Policy{Isolation: &sandbox.Isolation{PID: true, IPC: true, UTS: true}}
 }
 
