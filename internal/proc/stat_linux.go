@@ -111,13 +111,13 @@ func (s Stat) ID() ID {
 }
 
 // PIDs lists every process in /proc.
-func PIDs() ([]int, error) { return Numbers("/proc") }
+func PIDs() ([]int, error) { return numbers("/proc") }
 
 // Threads lists the threads of a process.
-func Threads(pid int) ([]int, error) { return Numbers(dir(pid) + "/task") }
+func Threads(pid int) ([]int, error) { return numbers(dir(pid) + "/task") }
 
-// Numbers lists the entries of a directory whose names are numbers.
-func Numbers(path string) ([]int, error) {
+// numbers lists the entries of a directory whose names are numbers.
+func numbers(path string) ([]int, error) {
 	// os.Open would start the poller, which a helper does without.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -140,4 +140,4 @@ func Numbers(path string) ([]int, error) {
 
 // Descriptors lists the caller's open descriptors. One of them, which served
 // to read the list, is closed again.
-func Descriptors() ([]int, error) { return Numbers("/proc/self/fd") }
+func Descriptors() ([]int, error) { return numbers("/proc/self/fd") }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"syscall"
 	"unsafe"
 
@@ -20,28 +19,22 @@ const (
 	// environment.
 	helperName     = "corral-helper"
 	supervisorName = "corral-supervisor"
-	initName       = "corral-init"
 	markerName     = "_CORRAL_HELPER"
 	marker         = markerName + "=1"
 
 	// No program can get these names from execve, as they hold a slash.
 	helperComm     = "corral/helper"
 	supervisorComm = "corral/super"
-	initComm       = "corral/init"
 
 	socketFD   = 3
 	exitFailed = 125
 )
 
 func init() {
-	if len(os.Args) != 1 || !slices.Contains([]string{helperName, supervisorName, initName}, os.Args[0]) || os.Getenv(markerName) == "" {
+	if len(os.Args) != 1 || os.Args[0] != helperName && os.Args[0] != supervisorName || os.Getenv(markerName) == "" {
 		return
 	}
 	runtime.LockOSThread() // to the main thread, which init runs on
-	if os.Args[0] == initName {
-		runInit()
-		syscall.Exit(0)
-	}
 	c := &conn{os.NewFile(socketFD, "parent socket")}
 	o, err := readOrder(c)
 	switch {
@@ -86,8 +79,9 @@ func readOrder(c *conn) (*order, error) {
 	return o, nil
 }
 
-// checkNotPrivileged refuses a binary that has more rights than whoever ran it.
-func checkNotPrivileged() error {
+// checkPeer makes sure that the helper can do nothing that whoever gives the
+// orders could not.
+func checkPeer() error {
 	const atSecure = 23
 	auxv, err := unix.Auxv()
 	if err != nil {
@@ -97,15 +91,6 @@ func checkNotPrivileged() error {
 		if entry[0] == atSecure && entry[1] != 0 {
 			return fmt.Errorf("a setuid, setgid or file-capability binary cannot be the helper: %w", unix.EPERM)
 		}
-	}
-	return nil
-}
-
-// checkPeer makes sure that the helper can do nothing that whoever gives the
-// orders could not.
-func checkPeer() error {
-	if err := checkNotPrivileged(); err != nil {
-		return err
 	}
 	peer, err := unix.GetsockoptUcred(socketFD, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/procs/internal/pid1"
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
@@ -21,7 +22,7 @@ const (
 // forks the init, then the task, both as children of its own parent, and exits. The
 // task's status thus goes straight to whoever waits for it, and the init stays out of
 // the task's cgroup. All later steps are the task's.
-var forkStep = step{stepFork, (*Program).checkInit, (*Program).fork}
+var forkStep = step{name: stepFork, calls: (*Program).fork}
 
 var (
 	// The init finds the namespace's processes through the task's /proc.
@@ -35,14 +36,6 @@ var (
 func (p *Program) hasPIDNS() bool { return p.isolation() != nil && p.isolation().PID }
 
 func (p *Program) hasInit() bool { return p.hasPIDNS() && p.Namespaces.Joined == nil && p.task == 0 }
-
-// checkInit refuses now what the init would refuse once the task runs.
-func (p *Program) checkInit() error {
-	if p.hasInit() && p.Helper == "" {
-		return checkNotPrivileged()
-	}
-	return nil
-}
 
 func (p *Program) fork(s *script) error {
 	if !p.hasPIDNS() {
@@ -75,15 +68,15 @@ func (p *Program) forkInit(s *script) error {
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)
 	}
-	s.own.Floor = max(p.Files.floor(), socketFD+1)
+	s.own.Floor = max(p.Files.floor(), pid1.Socket+1)
 	task, err := s.own.Take(pair[0])
 	init, initErr := s.own.Take(pair[1])
 	if err != nil || initErr != nil {
 		return errors.Join(err, initErr)
 	}
 	s.toInit = s.own.number(task)
-	argv, _ := syscall.SlicePtrFromStrings([]string{initName}) // neither holds a NUL
-	env, _ := syscall.SlicePtrFromStrings(helperEnv(initName))
+	argv, _ := syscall.SlicePtrFromStrings([]string{"corral-init"}) // neither holds a NUL
+	env, _ := syscall.SlicePtrFromStrings(append(helperEnv(""), pid1.Marker+"=1"))
 
 	fork := s.call("fork", unix.SYS_CLONE3, at(&s.forks.init), unsafe.Sizeof(vfork.Args{}))
 	kept := s.own.number(init)
@@ -92,7 +85,7 @@ func (p *Program) forkInit(s *script) error {
 	}
 	s.call("close_range", unix.SYS_CLOSE_RANGE, kept+1, uintptr(math.MaxUint32), unix.CLOSE_RANGE_UNSHARE).explain(explainCloseRange)
 	s.call("close_range", unix.SYS_CLOSE_RANGE, 0, kept, unix.CLOSE_RANGE_CLOEXEC).explain(explainSetattr)
-	s.call("dup3", unix.SYS_DUP3, s.own.number(init), socketFD, 0) // the runtime opens /dev/null for 0 to 2
+	s.call("dup3", unix.SYS_DUP3, s.own.number(init), pid1.Socket, 0) // the runtime opens /dev/null for 0 to 2
 	if s.socket == 0 {
 		s.call("setsid", unix.SYS_SETSID) // a helper's stays in its group until the caller knows of it
 	}
@@ -138,4 +131,4 @@ func (p *Program) awaitInit(s *script) error {
 	return nil
 }
 
-var errInitEnded = errors.New("it has ended, as when a pids limit or RLIMIT_NPROC leaves a Go program too few threads, or an init function of the binary fails")
+var errInitEnded = errors.New("it has ended, as when a pids limit or RLIMIT_NPROC leaves a Go program too few threads")

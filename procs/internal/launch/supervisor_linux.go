@@ -38,11 +38,16 @@ type supervisor struct {
 func supervise(c *conn, p *Program, told *supervision) {
 	setName(supervisorComm)
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
 	s := &supervisor{task: taskstate.Task{ID: told.ID, Cgroup: told.Cgroup}, stops: make(chan os.Signal, 1)}
-	signal.Notify(s.stops, job.StopSignal)
-	startSpareThreads()
+	// This takes as long as starting the program, which mostly waits.
+	var settling sync.WaitGroup
+	settling.Go(func() {
+		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+		signal.Notify(s.stops, job.StopSignal)
+		startSpareThreads()
+	})
 	err := s.start(c, p, told)
+	settling.Wait()
 	if err != nil && s.dir != nil {
 		// The caller does this too, and reports it, unless it has died.
 		if s.main != nil {
