@@ -140,8 +140,7 @@ func TestSystemdHardeningSettings(t *testing.T) {
 		{"SystemCallFilter=@system-service @mount", nil},
 		{"SystemCallFilter=@system-service\nSystemCallErrorNumber=EPERM", faults{"netns": "SystemCallFilter="}},
 		{"SystemCallFilter=~@privileged @resources", faults{"user": "SystemCallFilter="}},
-		// The filter kills the driver at its first mount, and systemd reports that as 31/SYS.
-		{"SystemCallFilter=@system-service", faults{"netns": "bad system call"}},
+		{"SystemCallFilter=@system-service", faults{"netns": "SystemCallFilter="}},
 	} {
 		t.Run(strings.ReplaceAll(c.settings, "\n", ","), func(t *testing.T) {
 			mustFailAs(t, []string{"Delegate=yes", c.settings}, c.want)

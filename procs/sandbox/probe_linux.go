@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/internal/sysfilter"
 	"github.com/corral/corral/procs/internal/capset"
-	"github.com/corral/corral/procs/internal/sysfilter"
 )
 
 func probe() (Support, error) {

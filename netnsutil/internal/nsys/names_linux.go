@@ -11,11 +11,15 @@ import (
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/osthread"
+	"github.com/corral/corral/internal/sysfilter"
 )
 
 // Prepare makes the directory a shared mount, under the lock that iproute2
 // takes for the same step: two racing binds would multiply the mounts.
 func (s *session) Prepare() error {
+	if err := checkCall(unix.SYS_MOUNT); err != nil {
+		return pathError("share mount", s.dir, err)
+	}
 	if err := os.MkdirAll(s.dir, 0o755); err != nil {
 		return err
 	}
@@ -89,7 +93,10 @@ func (s *session) Unbind(name string, ns Namespace) error {
 		// The same namespace can be mounted there more than once.
 		var st unix.Stat_t
 		for unix.Lstat(path, &st) == nil && ns.is(&st) {
-			err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+			err := checkCall(unix.SYS_UMOUNT2)
+			if err == nil {
+				err = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+			}
 			if err != nil && unix.Lstat(path, &st) == nil && ns.is(&st) {
 				return pathError("unmount", path, err)
 			}
@@ -153,3 +160,12 @@ func detachAll(path string, flags int) {
 }
 
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// checkCall returns EPERM for a system call that the caller's seccomp filter kills for.
+func checkCall(number uintptr) error {
+	safe, err := sysfilter.Survives(number)
+	if !safe && err == nil {
+		return unix.EPERM
+	}
+	return err
+}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/procs/internal/sysfilter"
+	"github.com/corral/corral/internal/sysfilter"
 	"github.com/corral/corral/procs/internal/taskstate"
 	"github.com/corral/corral/procs/internal/vfork"
 )

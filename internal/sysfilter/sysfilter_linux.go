@@ -7,8 +7,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/corral/corral/internal/proc"
 )
 
 var known sync.Map // system call number to bool
@@ -49,8 +47,12 @@ func try(number uintptr) (syscall.WaitStatus, error) {
 	if errno != 0 {
 		return 0, errno
 	}
-	_, status, err := proc.Waitid(unix.P_PID, int(pid), unix.WEXITED|unix.WALL)
-	return status, err
+	var status syscall.WaitStatus
+	for {
+		if _, err := syscall.Wait4(int(pid), &status, syscall.WALL, nil); err != syscall.EINTR {
+			return status, err
+		}
+	}
 }
 
 // forkAndCall makes a child that sends no SIGCHLD, so an ordinary wait does not take it.
