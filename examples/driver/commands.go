@@ -108,7 +108,7 @@ func configFlags(flags *flag.FlagSet) *Config {
 	filled("log-size", "`bytes` in each file of a log, such as 1M; the default is 10M", func(s string) error {
 		size, err := cgroupslib.ParseLimit(s)
 		n, _ := size.Value()
-		if config.LogBytes = int64(n); err == nil && n < 1 {
+		if config.LogBytes = n; err == nil && n < 1 {
 			return errors.New("want a size of at least 1")
 		}
 		return err

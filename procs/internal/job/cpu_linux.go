@@ -32,7 +32,7 @@ func openCPUCounter(g *cgfs.Group) (*cpuCounter, error) {
 	if c.v2 {
 		name = "cpu.stat"
 	}
-	if err := n.Do(func(h *cgfs.Handle) (err error) {
+	if err := g.Do(n, func(h *cgfs.Handle) (err error) {
 		c.File, err = h.Raw.Open(name)
 		return h.Explain("open", name, err)
 	}); err != nil {

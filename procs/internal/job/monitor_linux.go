@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -94,20 +95,10 @@ func (m *Monitor) Judge(ctx context.Context, e *taskstate.Exit) {
 	m.limits.awaitKill()
 	why := m.Noted()
 	if m.Cgroup != nil {
-		if why == "" {
-			patiently(ctx, func() (err error) {
-				why, err = taskstate.MarkedEnding(m.Cgroup, m.Task.ID)
-				return err
+		_ = sys.AwaitDescriptors(ctx, func() (err error) {
+			turns.Do(func() {
+				err = m.Cgroup.KeepOpen(func(g *cgfs.Group) error { return m.readCgroup(g, e, &why) })
 			})
-		}
-		patiently(ctx, func() (err error) {
-			if e.OOMKills, err = m.Task.ReadOOMKills(m.Cgroup); e.OOMKills > 0 && !e.Killed {
-				e.Killed, err = taskstate.MarkedKilled(m.Cgroup, m.Task.ID)
-			}
-			return err
-		})
-		patiently(ctx, func() (err error) {
-			e.Usage, err = m.usage()
 			return err
 		})
 	}
@@ -124,13 +115,18 @@ func (m *Monitor) Judge(ctx context.Context, e *taskstate.Exit) {
 	}
 }
 
-// patiently waits out a lack of descriptors. After any other failure, read has set its
-// result to unknown.
-func patiently(ctx context.Context, read func() error) {
-	_ = sys.AwaitDescriptors(ctx, func() (err error) {
-		turns.Do(func() { err = read() })
-		return err
-	})
+// readCgroup fills in what g, the task's cgroup, knows about its end. It fails only for lack
+// of descriptors, and may be called again. What else it cannot read is unknown.
+func (m *Monitor) readCgroup(g *cgfs.Group, e *taskstate.Exit, why *taskstate.Reason) error {
+	var endingErr, oomErr, usageErr error
+	if *why == "" {
+		*why, endingErr = taskstate.MarkedEnding(g, m.Task.ID)
+	}
+	if e.OOMKills, oomErr = m.Task.ReadOOMKills(g); e.OOMKills > 0 && !e.Killed {
+		e.Killed, oomErr = taskstate.MarkedKilled(g, m.Task.ID)
+	}
+	e.Usage, usageErr = m.usage(g)
+	return cmp.Or(cgfs.OnlyShortage(endingErr), cgfs.OnlyShortage(oomErr), cgfs.OnlyShortage(usageErr))
 }
 
 // When many tasks end at once, only a few cgroups are read at a time.

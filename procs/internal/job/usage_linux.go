@@ -43,18 +43,18 @@ func Baseline(g *cgfs.Group, c *taskstate.Cgroup) error {
 	return cgfs.OnlyShortage(err)
 }
 
-// usage returns what the cgroup has counted since the task started.
-func (m *Monitor) usage() (taskstate.Usage, error) {
+// usage returns what g, the task's cgroup, has counted since the task started.
+func (m *Monitor) usage(g *cgfs.Group) (taskstate.Usage, error) {
 	start := m.Task.Cgroup
 	if !start.Unused && start.Usage == (taskstate.Baseline{}) {
 		return taskstate.Usage{}, nil
 	}
-	now, err := readUsage(m.Cgroup)
+	now, err := readUsage(g)
 	if err != nil {
 		return taskstate.Usage{}, err
 	}
 	// A task that enters the cgroup marks it first, so ask after reading.
-	if owns, err := m.ownsCgroup(m.Cgroup); !owns {
+	if owns, err := m.ownsCgroup(g); !owns {
 		return taskstate.Usage{}, err
 	}
 	if start.Unused {
@@ -97,7 +97,7 @@ func readIO(g *cgfs.Group) (io cgroupslib.IOStats, err error) {
 	}
 	if n.V2() { // most short tasks touch no disk, and Stats would read the pressure files too
 		var text string
-		if err := n.Do(func(h *cgfs.Handle) (err error) { text, err = h.Read("io.stat"); return err }); err != nil {
+		if err := g.Do(n, func(h *cgfs.Handle) (err error) { text, err = h.Read("io.stat"); return err }); err != nil {
 			return io, err
 		}
 		if none := (cgroupslib.Metric[uint64]{Valid: true}); text == "" {
@@ -129,7 +129,7 @@ func readMemory(g *cgfs.Group, v1, v2 string) (bytes uint64, err error) {
 	if n.V2() {
 		file = v2
 	}
-	err = n.Do(func(h *cgfs.Handle) error {
+	err = g.Do(n, func(h *cgfs.Handle) error {
 		text, err := h.Read(file)
 		if err == nil {
 			bytes, err = strconv.ParseUint(text, 10, 64)
