@@ -191,20 +191,20 @@ func TestBadLogs(t *testing.T) {
 // BenchmarkLog has dd write to a plain file and to a log, in lines and in blocks.
 func BenchmarkLog(b *testing.B) {
 	for _, size := range []struct{ write, total int }{{100, 20e6}, {4096, 128 << 20}, {64 << 10, 128 << 20}} {
-		for _, to := range []string{"file", "log", "supervised-log"} {
+		for _, to := range []string{"file", "log", "supervised-file", "supervised-log"} {
 			b.Run(fmt.Sprint(size.write, "/", to), func(b *testing.B) {
 				b.SetBytes(int64(size.total))
 				for b.Loop() {
 					dir := b.TempDir()
 					spec := procs.Spec{Argv: []string{"dd", "if=/dev/zero", fmt.Sprint("bs=", size.write), fmt.Sprint("count=", size.total/size.write)}}
-					if to == "file" {
+					if strings.HasSuffix(to, "file") {
 						file, err := procs.OpenLog(dir + "/out")
 						must.NoError(b, err)
 						spec.Stdout = file
 					} else {
 						spec.StdoutLog = &procs.Log{Path: dir + "/out"}
 					}
-					if to == "supervised-log" {
+					if strings.HasPrefix(to, "supervised") {
 						spec.StateDir = dir + "/state"
 					}
 					must.Eq(b, 0, wait(b, start(b, spec)).LogDropped)
