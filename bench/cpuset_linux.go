@@ -27,7 +27,7 @@ func cpuSets(*worker) {
 	r := schedule{rounds: 51}.race(
 		printer("", func() string { return must(cpuset.Parse(left)).Union(must(cpuset.Parse(right))).String() }),
 		printer("k8s.io/utils", func() string { return must(k8s.Parse(left)).Union(must(k8s.Parse(right))).String() }))
-	emit(compare("Parse, union and print 256 CPUs", 10, r[0], result{}, r[1]))
+	emit(compare("Parse, union and print 256 CPUs", r[0], result{}, r[1]))
 }
 
 // A reservation takes one CPU from sharing tasks, each of which has a process.
@@ -140,7 +140,7 @@ func reserveCore(w *worker) {
 	check(cpuset.ResetAffinity(os.Getpid()))
 	v := reservation{w, parent, core, all.String(), all.Difference(core).String(), read(parent.Dir("cpuset") + "/cpuset.mems")}
 	r := schedule{rounds: 11}.race(append([]contender{v.ours(400), v.floor(400)}, v.peers(400)...)...)
-	emit(compare("Reserve and release a core beside 400 tasks", 20, r[0], r[1], r[2:]...))
+	emit(compare("Reserve and release a core beside 400 tasks", r[0], r[1], r[2:]...))
 	r = schedule{rounds: 21}.race(v.ours(sizes[0]), v.ours(sizes[1]))
 	emit(growth("Reserve and release a core", r[0].median, r[1].median))
 }

@@ -68,9 +68,9 @@ func isolate(w *worker) {
 			check(os.WriteFile(bundle+"/config.json", must(json.Marshal(crunConfig(argv))), 0o644))
 			return []string{"--cgroup-manager=disabled", "--root=/run/crun", "run", "--no-new-keyring", "--bundle", bundle, w.name()}
 		}))
-	emit(compare("`/usr/bin/true` isolated, start to exit", 2, r[0], result{}, r[2]),
-		compare("The same against crun", 3, r[0], result{}, r[3]),
-		compare("The same through a dedicated helper", 0, r[1], result{}, r[2:]...))
+	emit(compare("`/usr/bin/true` isolated, start to exit", r[0], result{}, r[2]),
+		compare("The same against crun", r[0], result{}, r[3]),
+		compare("The same through a dedicated helper", r[1], result{}, r[2:]...))
 }
 
 func crunConfig(argv []string) specs.Spec {

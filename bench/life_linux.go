@@ -124,9 +124,9 @@ func lifeV2(w *worker) {
 		}),
 	}
 	r := spaced.race(all...)
-	emit(compare("v2 lifecycle, 60 ms idle", 0, r[0], r[1], r[2:]...))
+	emit(compare("v2 lifecycle, 60 ms idle", r[0], r[1], r[2:]...))
 	r = backToBack.race(all...)
-	emit(compare("v2 lifecycle, back to back", 0.9, r[0], r[1], r[2:]...))
+	emit(compare("v2 lifecycle, back to back", r[0], r[1], r[2:]...))
 }
 
 func lifeV1(w *worker) {
@@ -162,9 +162,9 @@ func lifeV1(w *worker) {
 		}),
 	}
 	r := spaced.race(all...)
-	emit(compare("v1 lifecycle, 60 ms idle", 4, r[0], r[1], r[2:]...))
+	emit(compare("v1 lifecycle, 60 ms idle", r[0], r[1], r[2:]...))
 	r = backToBack.race(all...)
-	emit(compare("v1 lifecycle, back to back", 0.9, r[0], r[1], r[2:]...))
+	emit(compare("v1 lifecycle, back to back", r[0], r[1], r[2:]...))
 }
 
 // floorLifeV1 forks from a thread that it moves into the cgroups and back, which no

@@ -51,8 +51,8 @@ func waitThreads(w *worker) {
 		return func() { reapCommand(cmd) }, func() { check(cmd.Process.Kill()) }
 	})
 	emit(line{comparisons, []string{"Waiting on 1,000 tasks", fmt.Sprint(many, " threads"), fmt.Sprint(peer, " threads (os/exec)"), "", "",
-		digits(float64(peer)/float64(many)) + "×", "at most 20", verdict(many <= 20)}},
-		line{growths, []string{"Threads while waiting", strconv.Itoa(few), strconv.Itoa(many), digits(float64(many)/float64(few)) + "×", verdict(many <= 10*few)}})
+		digits(float64(peer)/float64(many)) + "×"}},
+		line{growths, []string{"Threads while waiting", strconv.Itoa(few), strconv.Itoa(many), digits(float64(many)/float64(few)) + "×"}})
 }
 
 // treeSize is the number of processes in the task whose tree is listed.
@@ -108,8 +108,8 @@ func processTree(w *worker) {
 		r[i] = schedule{rounds: 21}.race(all[:2]...)
 	}
 	side := schedule{rounds: 3, burst: 3}.race(all...)
-	emit(compare("A task's 5 processes among 1,000", 100, side[0], side[2], side[3:]...),
-		compare("The same without a cgroup", 100, side[1], side[2], side[3:]...),
+	emit(compare("A task's 5 processes among 1,000", side[0], side[2], side[3:]...),
+		compare("The same without a cgroup", side[1], side[2], side[3:]...),
 		growth("List one task's processes", r[0][0].median, r[1][0].median),
 		growth("The same without a cgroup", r[0][1].median, r[1][1].median))
 }

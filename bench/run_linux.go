@@ -98,9 +98,9 @@ func runV2(w *worker) {
 			return func(pid int) error { return m.AddPid("", pid) }
 		}))
 	floor, movers := r[4], r[6:]
-	emit(compare("`/bin/true` in a v2 cgroup, start to exit", 8, r[0], floor, movers...),
-		compare("The same against a clone into the cgroup", 0.8, r[0], floor, r[5]),
-		compare("The same through a dedicated helper", 0, r[1], floor, movers...),
-		compare("The same supervised, with its state in memory", 2.5, r[2], floor, movers...),
-		compare("The same supervised, with its state on a disk", 0, r[3], floor, movers...))
+	emit(compare("`/bin/true` in a v2 cgroup, start to exit", r[0], floor, movers...),
+		compare("The same against a clone into the cgroup", r[0], floor, r[5]),
+		compare("The same through a dedicated helper", r[1], floor, movers...),
+		compare("The same supervised, with its state in memory", r[2], floor, movers...),
+		compare("The same supervised, with its state on a disk", r[3], floor, movers...))
 }

@@ -51,10 +51,7 @@ func (r *runner) build(ctx context.Context, list []row) error {
 	}
 	err := build(".", "bin", ".", "./cmd/helper")
 	if err == nil && has("size") {
-		err = errors.Join(build(".", "size", "./cmd/size/..."),
-			build(".", "size/stripped", "-ldflags=-s -w", "./cmd/size/base", "./cmd/size/all"),
-			build(".", "size/whole", "-tags=whole", "./cmd/size/base", "./cmd/size/all"),
-			build(".", "size/netnsdial", "-tags=netnsdial", "./cmd/size/base", "./cmd/size/all"))
+		err = build(".", "size", "./cmd/size/...")
 	}
 	if err == nil && has("supervisor") {
 		err = build("..", "bin", "./examples/driver")
@@ -95,7 +92,7 @@ func (r *runner) runHere(ctx context.Context, row row) (output []byte, err error
 	}
 	defer func() { err = errors.Join(err, remove()) }()
 	if errors.Is(err, cgroupslib.ErrUnavailable) {
-		return json.Marshal(line{Table: costs, Cells: []string{row.name, "not run: " + err.Error(), "", ""}})
+		return json.Marshal(line{Table: costs, Cells: []string{row.name, "not run: " + err.Error()}})
 	} else if err != nil {
 		return nil, err
 	}

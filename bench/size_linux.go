@@ -11,7 +11,7 @@ import (
 func binarySize(w *worker) {
 	path := func(name string) string { return filepath.Join(w.scratch, "size", name) }
 	added := func(name string) (mb float64, text string) {
-		mb = float64(must(os.Stat(path(name))).Size()-must(os.Stat(path(filepath.Dir(name)+"/base"))).Size()) / 1e6
+		mb = float64(must(os.Stat(path(name))).Size()-must(os.Stat(path("base"))).Size()) / 1e6
 		expect(mb > 0, "%s adds nothing", name)
 		return mb, fmt.Sprintf("%.2f MB, %d modules", mb, len(must(buildinfo.ReadFile(path(name))).Deps))
 	}
@@ -22,13 +22,7 @@ func binarySize(w *worker) {
 	if other < best {
 		best, bestText, otherText = other, otherText, bestText
 	}
-	all, allText := added("all")
-	_, strippedText := added("stripped/all")
-	whole, wholeText := added("whole/all")
-	_, dialText := added("netnsdial/all")
-	emit(line{comparisons, []string{"Added to a binary by `cgroupslib`", ourText, bestText, otherText, "", digits(best/ours) + "×", "under 1 MB", verdict(ours < 1)}},
-		bounded("Added to a binary by all six packages, as a driver uses them", allText, "under 3 MB", all < 3),
-		cost("The same without symbols and debug data", strippedText),
-		bounded("Added by every exported function of the six", wholeText, "under 3 MB", whole < 3),
-		cost("Added by a driver's use and `netnsdial`, which brings package `net`", dialText))
+	_, allText := added("all")
+	emit(line{comparisons, []string{"Added to a binary by `cgroupslib`", ourText, bestText, otherText, "", digits(best/ours) + "×"}},
+		cost("Added to a binary by all six packages, as a driver uses them", allText))
 }

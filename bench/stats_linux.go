@@ -150,8 +150,8 @@ func (w *worker) stats(version string, g *cgroupslib.Group, batch int, files map
 
 	allocs := func(f func() reading) float64 { return testing.AllocsPerRun(20, func() { f() }) }
 	n := allocs(bySampler)
-	emit(compare(version+" stats, `Sampler`", 10, r[0], r[2], r[4:]...),
-		compare(version+" stats, `Stats`", 3, r[1], r[3], r[4:]...),
-		bounded(version+" allocations in a sample", fmt.Sprintf("%.0f (`Stats` %.0f, containerd %.0f, opencontainers %.0f)",
-			n, allocs(byStats), allocs(byContainerd), allocs(byOCI)), "none", n == 0))
+	emit(compare(version+" stats, `Sampler`", r[0], r[2], r[4:]...),
+		compare(version+" stats, `Stats`", r[1], r[3], r[4:]...),
+		cost(version+" allocations in a sample", fmt.Sprintf("%.0f (`Stats` %.0f, containerd %.0f, opencontainers %.0f)",
+			n, allocs(byStats), allocs(byContainerd), allocs(byOCI))))
 }

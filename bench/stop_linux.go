@@ -60,7 +60,7 @@ func (w *worker) stopAll(tasks []*procs.Task) time.Duration {
 
 func tenfold(work string, few, many time.Duration) line {
 	ratio := float64(many) / float64(few)
-	return bounded(work, fmt.Sprintf("%s; %s (%s×)", span(few), span(many), digits(ratio)), "at most 12×", ratio <= 12)
+	return cost(work, fmt.Sprintf("%s; %s (%s×)", span(few), span(many), digits(ratio)))
 }
 
 func stopManyV1(w *worker) {
@@ -78,7 +78,7 @@ func stopManyV1(w *worker) {
 		}
 	}
 	emit(tenfold("v1: CPU time to stop 500; 5,000 tasks at once", cpu[0], cpu[1]),
-		bounded("Threads meanwhile", fmt.Sprintf("%d; %d", threads[0], threads[1]), "at most 20", threads[1] <= 20),
+		cost("Threads meanwhile", fmt.Sprintf("%d; %d", threads[0], threads[1])),
 		cost("The caller's peak memory meanwhile", fmt.Sprintf("%d MiB; %d MiB", mebibytes[0], mebibytes[1])))
 }
 
@@ -96,5 +96,5 @@ func stopManyTrees(w *worker) {
 	threads := procNumber(os.Getpid(), "status", "Threads")
 	emit(tenfold("No cgroup: CPU time to stop one task beside 250; 2,500", one[0], one[1]),
 		tenfold("No cgroup: CPU time to stop 250; 2,500 tasks at once", all[0], all[1]),
-		bounded("Threads meanwhile", fmt.Sprint(threads), "at most 20", threads <= 20))
+		cost("Threads meanwhile", fmt.Sprint(threads)))
 }

@@ -49,9 +49,9 @@ func supervisorCost(w *worker) {
 	time.Sleep(idle)
 	used := cpuTime(supervisors) - before
 
-	emit(bounded("A supervisor's private memory, the largest of 10", fmt.Sprintf("%.2f MiB", largest), "at most 1 MiB", largest <= 1),
+	emit(cost("A supervisor's private memory, the largest of 10", fmt.Sprintf("%.2f MiB", largest)),
 		cost("The same alone, when the binary's pages count as private", fmt.Sprintf("%.2f MiB", alone)),
-		bounded(fmt.Sprintf("CPU time of 10 idle supervisors in %v", idle), used.String(), "none", used == 0))
+		cost(fmt.Sprintf("CPU time of 10 idle supervisors in %v", idle), used.String()))
 }
 
 func privateMiB(pid int) float64 {

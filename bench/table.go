@@ -19,9 +19,9 @@ const (
 )
 
 var headers = [][]string{
-	comparisons: {"Work", "corral", "Best peer", "Other peers", "Floor", "Peer ÷ corral", "Target", "Met"},
-	costs:       {"Cost", "corral", "Target", "Met"},
-	growths:     {"Work", "100 tasks", "1,000 tasks", "Growth", "At most 10×"},
+	comparisons: {"Work", "corral", "Best peer", "Other peers", "Floor", "Peer ÷ corral"},
+	costs:       {"Cost", "corral"},
+	growths:     {"Work", "100 tasks", "1,000 tasks", "Growth"},
 }
 
 // A line is what a worker sends to its runner.
@@ -47,27 +47,18 @@ func printTables(w io.Writer, lines []line) {
 	_, _ = io.WriteString(w, out.String())
 }
 
-// compare holds ours to being target times as fast as the best of the peers.
-// A target of 0 is none, and so is a zero floor.
-func compare(work string, target float64, ours, floor result, peers ...result) line {
+// compare sets ours beside the best of the peers. A zero floor is none.
+func compare(work string, ours, floor result, peers ...result) line {
 	peers = slices.SortedFunc(slices.Values(peers), func(a, b result) int { return cmp.Compare(a.median, b.median) })
 	var others []string
 	for _, p := range peers[1:] {
 		others = append(others, p.String())
 	}
 	ratio := float64(peers[0].median) / float64(ours.median)
-	goal, met := "", ""
-	if target > 0 {
-		goal, met = fmt.Sprintf("%g×", target), verdict(ratio >= target)
-	}
-	return line{comparisons, []string{work, ours.String(), peers[0].String(), strings.Join(others, ", "), floor.String(), digits(ratio) + "×", goal, met}}
+	return line{comparisons, []string{work, ours.String(), peers[0].String(), strings.Join(others, ", "), floor.String(), digits(ratio) + "×"}}
 }
 
-func cost(what, figure string) line { return line{costs, []string{what, figure, "", ""}} }
-
-func bounded(what, figure, target string, met bool) line {
-	return line{costs, []string{what, figure, target, verdict(met)}}
-}
+func cost(what, figure string) line { return line{costs, []string{what, figure}} }
 
 // sizes are the task counts that growth compares.
 var sizes = [2]int{100, 1000}
@@ -77,18 +68,7 @@ func growth(work string, few, many time.Duration) line {
 }
 
 func growthOf(work, few, many string, ratio float64) line {
-	met := verdict(ratio <= 10)
-	if 10 < ratio && ratio <= 12.5 {
-		met = "within 25%" // a cost that is exactly linear lands on either side
-	}
-	return line{growths, []string{work, few, many, digits(ratio) + "×", met}}
-}
-
-func verdict(met bool) string {
-	if met {
-		return "yes"
-	}
-	return "**no**"
+	return line{growths, []string{work, few, many, digits(ratio) + "×"}}
 }
 
 func (r result) String() string {

@@ -8,12 +8,12 @@ import (
 	assert "github.com/shoenig/test/must"
 )
 
-func TestTargetIsHeldAgainstTheBestPeer(t *testing.T) {
+func TestRatioIsToTheBestPeer(t *testing.T) {
 	ours, slow, fast := result{"", time.Millisecond}, result{"slow", time.Second}, result{"fast", 7500 * time.Microsecond}
 	var out strings.Builder
-	printTables(&out, []line{compare("a", 8, ours, result{}, slow, fast), compare("b", 7.5, ours, result{"", 900}, fast)})
-	assert.StrContains(t, out.String(), "| a | 1.00 ms | 7.50 ms (fast) | 1.00 s (slow) |  | 7.50× | 8× | **no** |\n")
-	assert.StrContains(t, out.String(), "| b | 1.00 ms | 7.50 ms (fast) |  | 900 ns | 7.50× | 7.5× | yes |\n")
+	printTables(&out, []line{compare("a", ours, result{}, slow, fast), compare("b", ours, result{"", 900}, fast)})
+	assert.StrContains(t, out.String(), "| a | 1.00 ms | 7.50 ms (fast) | 1.00 s (slow) |  | 7.50× |\n")
+	assert.StrContains(t, out.String(), "| b | 1.00 ms | 7.50 ms (fast) |  | 900 ns | 7.50× |\n")
 	assert.StrNotContains(t, out.String(), "Growth")
 }
 
