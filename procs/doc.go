@@ -73,6 +73,7 @@
 // Each pipe and extra file adds to the first two, and nested cgroups add three
 // to the rest. Stop, Destroy, List and KillTree wait for descriptors until their
 // context ends, and Stop meanwhile kills the main process and its process group.
+// Without a cgroup or a supervisor, a child that has left that group may then be lost.
 // Wait waits too, if it must look at what the task left. The other calls fail,
 // and leave nothing behind.
 //
