@@ -173,3 +173,12 @@ func TestPublicStepsAreThePlans(t *testing.T) {
 	must.Eq(t, launch.StepExec, procs.StepExec)
 	must.Eq(t, launch.StepOOMScore, procs.StepOOMScore)
 }
+
+// The child is killed while the caller records it, and the supervisor clears the record.
+func TestLaunchBlamesTheDeathNotTheRecord(t *testing.T) {
+	g := testcg.Group(t, cgroupslib.Limits{MemoryMax: cgroupslib.Max(0), SwapMax: cgroupslib.Max(0)})
+	for range testenv.Rounds(20, 1000) {
+		_, err := procs.Start(testenv.Context(t), procs.Spec{Argv: sleeper(), Cgroup: g, User: "54321", StateDir: t.TempDir() + "/state"})
+		must.ErrorIs(t, err, unix.ENOMEM)
+	}
+}

@@ -122,6 +122,15 @@ func (h *helper) exchange(ctx context.Context, o *order, born func(header) error
 	return err
 }
 
+// unlessDead is for born. Work on a child that has died fails in many ways, none of
+// which is the cause.
+func unlessDead(child *proc.FD, err error) error {
+	if err != nil && child.Exited() {
+		return proc.ErrGone
+	}
+	return err
+}
+
 // discardIfChild kills and reaps a child of the caller's, unless a reaper was first.
 func discardIfChild(pid int) {
 	children.Claim(pid)

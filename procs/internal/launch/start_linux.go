@@ -187,7 +187,7 @@ func (p *Program) startThrough(ctx context.Context, binary string, up *conn) (ch
 				_, err = up.Read(make([]byte, 1))
 			}
 		case news.Ready:
-			err = p.finishFromOutside(child.ID().PID)
+			err = unlessDead(child.FD, p.finishFromOutside(child.ID().PID))
 			p.began = time.Now()
 		}
 		return err

@@ -91,23 +91,28 @@ func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 		return Fail(StepState, err)
 	}
 	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inheritedFrom()+int(s.env)-1
-	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(news header) (err error) {
+	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(news header) error {
 		if err := s.open(news); err != nil || !news.Ready || s.Main == nil {
 			return err
 		}
-		if err := p.finishFromOutside(s.Main.ID().PID); err != nil {
-			return err
-		}
-		if s.Task.Setting, err = p.Store(); err != nil {
-			return err
-		}
-		s.Task.Process, s.Task.Started = s.Main.ID(), time.Now().UTC()
-		return Fail(StepState, s.Dir.WriteTask(s.Task))
+		return unlessDead(s.Main, s.record(p))
 	})
 	if errors.Is(err, errHungUp) || err == nil && s.Main == nil {
 		err = h.explainDeath(ctx, Fail(StepSupervisor, ErrDied))
 	}
 	return Fail(StepSupervisor, err)
+}
+
+// record does what is left to do before the program may run.
+func (s *Supervisor) record(p *Program) (err error) {
+	if err := p.finishFromOutside(s.Main.ID().PID); err != nil {
+		return err
+	}
+	if s.Task.Setting, err = p.Store(); err != nil {
+		return err
+	}
+	s.Task.Process, s.Task.Started = s.Main.ID(), time.Now().UTC()
+	return Fail(StepState, s.Dir.WriteTask(s.Task))
 }
 
 // open finds the processes that the supervisor has announced, if any.
