@@ -7,10 +7,14 @@
 // goroutines without a thread each, and [Task.Stop] ends all its processes.
 // Signals go through pidfds, so they never reach a later holder of a PID.
 //
+// [Spec.Timeout] and [Spec.CPUTime] bound a task, a [Log] bounds its output, and
+// [Exit] says why it ended and what it used. [Spec.Sandbox] isolates it.
+//
 // # Surviving a restart
 //
 // With [Spec.StateDir] a small supervisor is the task's parent. It reaps
-// orphans and records the exit, whatever becomes of the caller. A later process
+// orphans, enforces the time limits, writes the logs and records the exit, whatever
+// becomes of the caller. Without one, all that ends with the caller. A later process
 // gets the task back with [Attach] from its [Handle], or with [Recover] from
 // the directory alone. [List] and [Destroy] clean up, and [Adopt] takes on
 // processes that were started some other way.
