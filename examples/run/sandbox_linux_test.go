@@ -21,7 +21,7 @@ func TestShellThatSeesOnlyItself(t *testing.T) {
 			args = append(args, "-mount", dir+":ro")
 		}
 	}
-	script := `set -- /proc/[0-9]*; echo $#; uname -n; grep Seccomp: /proc/self/status; : >/tmp/f; test ! -e /etc -a ! -w /usr -a ! -w /`
+	script := `set -- /proc/[0-9]*; echo $#; uname -n; grep Seccomp: /proc/self/status; : >/tmp/f; ! ls /etc && ! touch /bin/f && ! touch /f`
 	r := output(t, command(t, append(args, "--", "sh", "-c", script)...))
 	r.is(t, 0)
 	must.Eq(t, []string{"2", "box", "Seccomp:", "2"}, strings.Fields(r.stdout))

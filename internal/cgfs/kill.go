@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"syscall"
 	"time"
 
@@ -163,19 +164,35 @@ func (g *Group) killThoroughly(ctx context.Context, wait time.Duration) error {
 			return frozen || ctx.Err() != nil && wait > firstKillWait, err
 		})
 	}
-	err = awaitStep(ctx, func() error {
-		m, err := g.guard()
-		if err == nil {
-			if err = g.signal(m.pids, syscall.SIGKILL); byKernel && errors.Is(err, syscall.EPERM) {
-				err = nil // cgroup.kill has reached what we may not signal
-			}
-		}
-		return ignoreGone(err)
-	})
+	if err = g.killListed(ctx, !froze && !byKernel); byKernel && errors.Is(err, syscall.EPERM) {
+		err = nil // cgroup.kill has reached what we may not signal
+	}
 	if !froze {
 		return errs.Join(err, awaitStep(ctx, g.thawKilled))
 	}
 	return errs.Join(err, Undo(func() error { return step(g.thawKilled) }))
+}
+
+// killListed signals the members. With chase it goes on to those that were forked
+// meanwhile, until there are none: a fork loop that nothing holds grows back in any pause.
+func (g *Group) killListed(ctx context.Context, chase bool) error {
+	var signalled, fresh []int
+	for {
+		err := awaitStep(ctx, func() error {
+			m, err := g.guard()
+			if err != nil {
+				return err
+			}
+			fresh = slices.DeleteFunc(slices.Clone(m.pids), func(pid int) bool { return listed(signalled, pid) })
+			if err = g.signal(fresh, syscall.SIGKILL); err == nil {
+				signalled = m.pids
+			}
+			return err
+		})
+		if err != nil || !chase || len(fresh) == 0 || ctx.Err() != nil {
+			return ignoreGone(err)
+		}
+	}
 }
 
 // thawKilled is ThawTree, but a descendant that cannot be thawed is no error. If that
