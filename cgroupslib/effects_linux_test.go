@@ -108,14 +108,18 @@ func TestProtectedMemoryIsNotReclaimed(t *testing.T) {
 	}
 	swapOn(t)
 	must.True(t, feature(t, k.Host, "memory-protection").Available)
-	pool := k.Create("pool", none)
+	// The reclaim is aimed above the claimed parent, as one of the whole machine is.
+	// At the root itself it would swap out this test, and may ignore memory.low.
+	parent, err := k.Host.Claim(testenv.Context(t), "driver", cgroupslib.Under(k.Parent.Location().V2))
+	must.NoError(t, err)
+	pool := k.CreateIn(parent, "pool", none)
 	least, low, plain := k.CreateIn(pool, "min", limits{MemoryMin: mebibytes(16)}), k.CreateIn(pool, "low", limits{MemoryLow: mebibytes(16)}), k.CreateIn(pool, "plain", none)
 	for _, g := range []*cgroupslib.Group{least, low, plain} {
 		k.Hold(g, 8*mib)
 	}
 	swapped := func(g *cgroupslib.Group) uint64 { return statsOf(t, g).Memory.Swap.Value }
 	testenv.Eventually(t, "the unprotected task is swapped out", func() bool {
-		_ = os.WriteFile(usual+"/memory.reclaim", []byte("4M"), 0) // it may fall short
+		_ = os.WriteFile(k.Parent.Dir("memory")+"/memory.reclaim", []byte("1M"), 0) // it may fall short
 		return swapped(plain) > 2*mib
 	})
 	must.Zero(t, swapped(least))

@@ -90,8 +90,8 @@ func TestUpgradeKeepsSettings(t *testing.T) {
 		web := in.startScript("web", "true", slices.Concat(flags, reserve)...)
 		shared := in.startScript("shared", "true")
 		limits := limitFiles(t, web.Cgroup)
-		const describe = `id -u; id -g; pwd; echo "$COLOUR"; readlink /proc/self/ns/net
-			grep -E '^(Cpus_allowed_list|CapEff|NoNewPrivs)' /proc/self/status; cat /proc/self/cgroup /proc/self/oom_score_adj`
+		const describe = `id -u; id -g; pwd; echo "$COLOUR"; readlink /proc/self/ns/net; taskset -p $$ | cut -d: -f2
+			grep -E '^(CapEff|NoNewPrivs)' /proc/self/status; cat /proc/self/cgroup /proc/self/oom_score_adj`
 		before := in.ok("exec", "web", "sh", "-c", describe)
 		must.StrHasPrefix(t, "65534\n65534\n/tmp\ndeep blue\n", before)
 

@@ -67,7 +67,12 @@ func (r result) is(t *testing.T, code int, says ...string) {
 
 func TestOOMDemonstration(t *testing.T) {
 	testenv.Root(t)
-	testcg.Parent(t, "cpu", "memory", "pids")
+	stats, err := testcg.Parent(t, "cpu", "memory", "pids").Stats()
+	must.NoError(t, err)
+	peak := "64."
+	if !stats.Memory.Peak.Valid { // on v2 before Linux 5.19
+		peak = "unknown"
+	}
 	store, err := netnsutil.NewStore("test")
 	must.NoError(t, err)
 	name := testenv.Name()
@@ -77,8 +82,8 @@ func TestOOMDemonstration(t *testing.T) {
 	must.NoError(t, store.Delete(t.Context(), name))
 
 	r := output(t, command(t, strings.Fields("-memory 64MiB -cpu-shares 500 -pids 100 -netns -- tail /dev/zero")...))
-	r.is(t, 137, "run: tail was OOM-killed; peak memory 64.", "CPU time ")
-	must.StrNotContains(t, r.stderr, "unknown")
+	r.is(t, 137, "run: tail was OOM-killed; peak memory "+peak, "CPU time ")
+	must.StrNotContains(t, r.stderr, "time unknown")
 
 	r = output(t, command(t, "-netns", "-memory", "max", "-pids", "-1", "--", "sh", "-c", "cat /proc/net/dev /proc/self/cgroup"))
 	r.is(t, 0)
