@@ -107,6 +107,10 @@ func TestFakeAnswersAsTheKernelDoes(t *testing.T) {
 	for range testenv.Rounds(400, 20000) {
 		p := probes[random.IntN(len(probes))]
 		value := p.values[random.IntN(len(p.values))]
-		compare(p.file+"="+value, random.IntN(3), p, func(h *cgfs.Handle) error { return h.Write(p.file, value) })
+		which := random.IntN(3)
+		if kernel.V2 && p.file == "cpuset.cpus" && value == "" {
+			which = 2 // kernels disagree on whether a cgroup with processes may be given no CPUs
+		}
+		compare(p.file+"="+value, which, p, func(h *cgfs.Handle) error { return h.Write(p.file, value) })
 	}
 }

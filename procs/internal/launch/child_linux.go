@@ -28,7 +28,13 @@ type Child struct {
 // newChild takes over a child that has been claimed, and its pidfd, and ends it if
 // that fails. Its PID is safe to use, since nobody else reaps it.
 func newChild(pid, pidfd int) (*Child, proc.Stat, error) {
-	stat, err := proc.ReadStat(pid)
+	var stat proc.Stat
+	var err error
+	// Under hidepid, recent kernels hide every process for a moment of its execve.
+	_, _ = sys.PollFor(context.Background(), time.Second, func() (bool, error) {
+		stat, err = proc.ReadStat(pid)
+		return !errors.Is(err, proc.ErrHidden), nil
+	})
 	if errors.Is(err, proc.ErrGone) && pidfd >= 0 && errors.Is(unix.PidfdSendSignal(pidfd, 0, nil, 0), unix.ESRCH) {
 		stat, err = proc.Stat{PID: pid}, nil // it was quick, and the caller ignores SIGCHLD
 	}
