@@ -127,6 +127,9 @@ func TestFileWithALineForEachDiskIsRestored(t *testing.T) {
 	const file = "blkio.bfq.weight_device"
 	for _, loop := range []string{"loop0", "loop1"} {
 		scheduler := "/sys/block/" + loop + "/queue/scheduler"
+		if offered, _ := os.ReadFile(scheduler); !strings.Contains(string(offered), "bfq") {
+			t.Skip("loop devices cannot use bfq")
+		}
 		must.NoError(t, os.WriteFile(scheduler, []byte("bfq"), 0))
 		defer func() { must.NoError(t, os.WriteFile(scheduler, []byte("none"), 0)) }()
 	}
