@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/sysfilter"
 	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/output"
 )
@@ -99,8 +100,12 @@ func openPipe(p *launch.Program, end int) (launch.FD, *os.File, error) {
 
 // giveTo lets the task's user reopen a stream as /dev/stdout, if the caller may.
 func giveTo(user *launch.User, fd int) {
-	if user != nil {
-		_ = unix.Fchown(fd, int(user.UID), -1) // the stream itself works either way
+	if user == nil {
+		return
+	}
+	// The stream itself works either way.
+	if safe, _ := sysfilter.Survives(unix.SYS_FCHOWNAT); safe {
+		_ = unix.Fchownat(fd, "", int(user.UID), -1, unix.AT_EMPTY_PATH)
 	}
 }
 
