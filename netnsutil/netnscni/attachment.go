@@ -21,6 +21,7 @@ type attachment struct {
 	runtime *Runtime
 	dir     string
 	record
+	killed bool // its last plugin was, so what is left of that gets no more time
 }
 
 type state int

@@ -53,7 +53,7 @@ func (r *runner) run(ctx context.Context, plugin string, stdin []byte, env []str
 		_ = a.killPlugins(lock)                       // the next run tries again
 	})
 	err = cmd.Wait()
-	if killed { // the lock stays with whatever is still dying
+	if a.killed = killed; killed { // the lock stays with whatever is still dying
 		return nil, fmt.Errorf("killed%s: %w", quote(stderr.data), ctx.Err())
 	}
 	sys.Unlock(int(lock.Fd())) // what the plugin left running is meant to stay
@@ -95,6 +95,9 @@ func (a *attachment) awaitPlugins(ctx context.Context, lock *os.File) error {
 		return err
 	}
 	deadline := time.Now().Add(a.runtime.orphanTimeout - max(0, time.Since(info.ModTime())))
+	if a.killed { // one pass misses a process that is in the middle of a fork or an execve
+		deadline = time.Now()
+	}
 	return sys.Poll(ctx, func() (bool, error) {
 		if locked, err := sys.TryLock(int(lock.Fd())); locked || err != nil || time.Now().Before(deadline) {
 			return locked, err

@@ -152,6 +152,17 @@ func TestHungPluginIsKilledAndRolledBack(t *testing.T) {
 	r.awaitHungPluginsEnd()
 }
 
+// Without the container's ID in its environment, the child is passed over by the first
+// kill, as one is that is in execve. It gets the ID back once its parent has been reaped.
+func TestRollbackKillsWhatTheFirstKillMissed(t *testing.T) {
+	r := newRig(t)
+	const child = `echo $$ >pids; while kill -0 $1; do sleep 0.01; done; CNI_CONTAINERID=$2 exec sleep 1000`
+	hung := r.script("hung", `if [ $CNI_COMMAND = ADD ]; then
+		setsid env -u CNI_CONTAINERID sh -c '`+child+`' child $$ $CNI_CONTAINERID >/dev/null 2>&1 & wait; fi`)
+	must.ErrorIs(t, failure(r.Add(r.cancelOn("pids"), r.create("a"), list(r.leaser(), hung))), context.Canceled)
+	r.mustBeEmpty()
+}
+
 func TestHungRollbackIsLeftToReconcile(t *testing.T) {
 	r := newRig(t)
 	hung := r.script("hung", `[ -e mended ] || { echo $CNI_COMMAND >>calls; sleep 1000; }`)
