@@ -195,7 +195,7 @@ func adoptCgroup(ctx context.Context, record *taskstate.Task, g *cgfs.Group) err
 	if err := g.Guard(); err != nil {
 		return err
 	}
-	hold, err := g.Hold(ctx, lockTimeout)
+	hold, err := g.Hold(ctx, cgfs.LockTimeout)
 	if err != nil {
 		return err
 	}

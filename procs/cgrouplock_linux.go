@@ -16,10 +16,6 @@ import (
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
-// lockTimeout bounds the wait for a cgroup's lock where the next step is to
-// kill: a task can take the lock itself, and must not stay alive by doing so.
-const lockTimeout = time.Second
-
 // A cgroupLock is a start's hold on its cgroup. The lock keeps out other starts, and
 // the Stop of an earlier task, until the new process is inside.
 //
@@ -58,7 +54,7 @@ func (l *cgroupLock) take(ctx context.Context, id string, mode Occupancy, beside
 
 func (l *cgroupLock) lock(ctx context.Context, id string, mode Occupancy) error {
 	for {
-		hold, err := l.group.Hold(ctx, lockTimeout)
+		hold, err := l.group.Hold(ctx, cgfs.LockTimeout)
 		if err != nil {
 			return err
 		}
@@ -93,7 +89,7 @@ func (l *cgroupLock) vacate(ctx context.Context, id string, mode Occupancy) erro
 			_ = taskstate.MarkKilled(l.group, owner)
 		}
 	}
-	// Killing can outlast the lockTimeout of the old task's Stop, which would then
+	// Killing can outlast the cgfs.LockTimeout of the old task's Stop, which would then
 	// go on without the lock, and kill the new task too.
 	if l.hold.Locked {
 		if err := l.mark(id, mode); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/sandbox"
 )
@@ -80,7 +81,7 @@ func probe(ctx context.Context) (s Support, err error) {
 
 // isShortage reports whether err is a lack of something that may soon be there again.
 func isShortage(err error) bool {
-	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EAGAIN)
+	return sys.OutOfDescriptors(err) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EAGAIN)
 }
 
 // reapAndAsk reports whether a second pidfd tells the status of a reaped child.

@@ -90,7 +90,7 @@ func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, e
 	}
 	// A start marks the cgroup as soon as it has the lock. So if the lock stays
 	// taken for long and the mark is still this task's, no start is what holds it.
-	hold, err := t.cgroup.Hold(ctx, lockTimeout)
+	hold, err := t.cgroup.Hold(ctx, cgfs.LockTimeout)
 	if err != nil {
 		return false, ignoreGone(err)
 	}

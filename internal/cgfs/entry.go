@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/corral/corral/internal/errs"
 )
@@ -71,10 +70,8 @@ func (e *Entry) add(n Node, beside int) (err error) {
 
 // holding returns the descendant of a v2 node that the process is in, or else the node.
 func (n Node) holding(pid int) (Node, error) {
-	data, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
-	_, rest, _ := strings.Cut("\n"+string(data), "\n0::")
-	own, _, _ := strings.Cut(rest, "\n")
-	if own, ok := n.Hierarchy.visible(own); ok && rest != "" && own != n.Path && within(own, n.Path) {
+	_, v2, err := n.Hierarchy.FS.CgroupsOf(pid)
+	if own, ok := n.Hierarchy.visible(v2); ok && v2 != "" && own != n.Path && within(own, n.Path) {
 		return n.Hierarchy.Lookup(own)
 	}
 	if errors.Is(err, fs.ErrNotExist) {

@@ -46,7 +46,8 @@ func Denied(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
 }
 
-func ignoreGone(err error) error {
+// IgnoreGone returns err, unless that is ErrGone.
+func IgnoreGone(err error) error {
 	if errors.Is(err, ErrGone) {
 		return nil
 	}

@@ -196,7 +196,7 @@ func (g *Group) Freeze(ctx context.Context) error {
 		return false, h.setFrozen(true) // v1 can miss a task, and tries again only when told to
 	})
 	if err != nil && !before {
-		return errs.Join(err, ignoreGone(Undo(func() error { return g.stepOnFreezer((*Handle).thaw) })))
+		return errs.Join(err, IgnoreGone(Undo(func() error { return g.stepOnFreezer((*Handle).thaw) })))
 	}
 	return err
 }

@@ -285,7 +285,7 @@ func (g *Group) Children() ([]string, error) {
 			all = append(all, names...)
 			return err
 		})
-		if ignoreGone(err) != nil {
+		if IgnoreGone(err) != nil {
 			return nil, err
 		}
 	}

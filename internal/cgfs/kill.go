@@ -46,14 +46,14 @@ func (g *Group) Kill(ctx context.Context) error {
 		if first && errors.Is(err, ErrGone) && len(pids) == 0 {
 			return err
 		} else if err != nil {
-			return ignoreGone(err)
+			return IgnoreGone(err)
 		}
 
 		if before = pids; !empty {
 			// What cannot be read is not empty, and the next round says why.
 			empty, _ = sys.PollFor(ctx, wait, func() (bool, error) {
 				populated, err := g.Populated()
-				return !populated && ignoreGone(err) == nil, nil
+				return !populated && IgnoreGone(err) == nil, nil
 			})
 		}
 		switch {
@@ -63,7 +63,7 @@ func (g *Group) Kill(ctx context.Context) error {
 			return awaitStep(ctx, g.thawKilled)
 		case ctx.Err() != nil:
 			// Leave nothing running, though there is no time left to see it end.
-			return errs.Join(g.survivors(ctx.Err()), ignoreGone(g.killThoroughly(ctx, firstKillWait)))
+			return errs.Join(g.survivors(ctx.Err()), IgnoreGone(g.killThoroughly(ctx, firstKillWait)))
 		case wait >= frozenWait && g.frozenAbove():
 			return g.survivors(nil)
 		}
@@ -119,7 +119,7 @@ func (g *Group) killByKernel() (all bool, err error) {
 		switch err := g.do(n, func(h *Handle) error { return h.Write("cgroup.kill", "1") }); {
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EOPNOTSUPP), Denied(err):
 			all = false // an old kernel, a threaded cgroup, or the top of a delegation
-		case ignoreGone(err) != nil:
+		case IgnoreGone(err) != nil:
 			return false, err
 		}
 	}
@@ -190,7 +190,7 @@ func (g *Group) killListed(ctx context.Context, chase bool) error {
 			return err
 		})
 		if err != nil || !chase || len(fresh) == 0 || ctx.Err() != nil {
-			return ignoreGone(err)
+			return IgnoreGone(err)
 		}
 	}
 }
@@ -202,7 +202,7 @@ func (g *Group) thawKilled() error {
 	if !ok {
 		return nil
 	}
-	return ignoreGone(g.do(n, func(top *Handle) (err error) {
+	return IgnoreGone(g.do(n, func(top *Handle) (err error) {
 		beneath := top.Walk(func(h *Handle) error {
 			if h != top {
 				return h.thaw()
@@ -232,7 +232,7 @@ func (g *Group) survivors(cause error) error {
 		cause = errs.Join(fmt.Errorf("they die when an ancestor is thawed: %w", ErrFrozen), cause)
 	}
 	pids, err := g.Procs()
-	if ignoreGone(err) != nil {
+	if IgnoreGone(err) != nil {
 		return fmt.Errorf("processes may still be there: %w", errs.Join(err, cause))
 	}
 	return fmt.Errorf("%d processes are still there: %w", len(pids), cause)

@@ -59,6 +59,10 @@ func awaitHoldTurn(ctx context.Context) (end func()) {
 	}
 }
 
+// LockTimeout bounds the wait for a cgroup's lock where the next step is to
+// kill: a task can take the lock itself, and must not stay alive by doing so.
+const LockTimeout = time.Second
+
 // Hold opens the group and takes its lock, unless that needs more than timeout
 // or ctx ends: see [Handle.Lock].
 //

@@ -133,7 +133,7 @@ func (g *Group) WaitEmpty(ctx context.Context) error {
 			populated, err = g.populated()
 			return err
 		})
-		return !populated, ignoreGone(err)
+		return !populated, IgnoreGone(err)
 	}
 	if nodes := g.Nodes(); len(nodes) != 1 || !nodes[0].V2() {
 		return sys.Poll(ctx, empty) // v1 announces nothing

@@ -24,7 +24,7 @@ func (g *Group) Remove(ctx context.Context) error {
 	err := sys.Poll(ctx, func() (bool, error) {
 		last = nil
 		if err := g.Kill(ctx); err != nil {
-			return true, ignoreGone(err)
+			return true, IgnoreGone(err)
 		}
 		// A process that is still exiting, or that joined since, makes it busy.
 		last = g.rmdir(nil)
@@ -90,7 +90,7 @@ func (g *Group) eachPrimaryLast(remove func(Node) error) error {
 		if i == 0 && len(failures) > 0 {
 			break
 		}
-		if err := ignoreGone(remove(n)); err != nil {
+		if err := IgnoreGone(remove(n)); err != nil {
 			if failures = append(failures, err); sys.OutOfDescriptors(err) {
 				break
 			}
@@ -133,7 +133,7 @@ func (g *Group) tryRmdir(needLock bool, check func(*Group) error) (done bool, er
 		}
 		return g.eachPrimaryLast(g.rmdirTree)
 	})
-	return done, ignoreGone(err)
+	return done, IgnoreGone(err)
 }
 
 // openFirst opens the primary node or, if that is gone, the first that is left.

@@ -40,7 +40,7 @@ func (g *Group) signal(pids []int, sig syscall.Signal) error {
 	if len(pids) > maxRelisted {
 		var err error
 		if pids, err = s.oneByOne(pids); err != nil {
-			return ignoreGone(err)
+			return IgnoreGone(err)
 		}
 	}
 	for size := maxPinned; len(pids) > 0; {
@@ -48,7 +48,7 @@ func (g *Group) signal(pids []int, sig syscall.Signal) error {
 		if err := s.batch(batch); err == nil {
 			pids = pids[len(batch):]
 		} else if size = len(batch) / 2; size == 0 || !sys.OutOfDescriptors(err) {
-			return ignoreGone(err)
+			return IgnoreGone(err)
 		}
 	}
 	return s.refused

@@ -105,7 +105,7 @@ func (h *Handle) EachChild(f func(*Handle) error) error {
 		}
 		err = f(child)
 		child.Close()
-		if ignoreGone(err) != nil {
+		if IgnoreGone(err) != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"syscall"
 	"time"
@@ -15,9 +14,6 @@ import (
 const (
 	// A try at killing gets killTimeout, and after a failure another follows in killRetry.
 	killTimeout, killRetry = 5 * time.Second, 250 * time.Millisecond
-
-	// lockTimeout bounds the wait for the cgroup's lock, which the task itself can take.
-	lockTimeout = time.Second
 )
 
 // Limits are a task's time limits; a zero is none.
@@ -96,7 +92,7 @@ func (m *Monitor) LiftIfOver() {
 	if owns {
 		populated, err = m.Cgroup.Populated()
 	}
-	if populated || ignoreGone(err) != nil {
+	if populated || cgfs.IgnoreGone(err) != nil {
 		return
 	}
 	if left, err := m.Family.Scan(); err == nil && len(left) == 0 {
@@ -171,21 +167,14 @@ func (m *Monitor) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool
 	if m.Cgroup == nil || !m.Task.Cgroup.Exclusive {
 		return false, nil
 	}
-	hold, err := m.Cgroup.Hold(ctx, lockTimeout)
+	hold, err := m.Cgroup.Hold(ctx, cgfs.LockTimeout)
 	if err != nil {
-		return false, ignoreGone(err)
+		return false, cgfs.IgnoreGone(err)
 	}
 	defer hold.Release()
 	owns, err := m.ownsCgroup(hold.Group)
 	if owns {
 		err = f(hold.Group)
 	}
-	return owns, ignoreGone(err)
-}
-
-func ignoreGone(err error) error {
-	if errors.Is(err, cgfs.ErrGone) {
-		return nil
-	}
-	return err
+	return owns, cgfs.IgnoreGone(err)
 }

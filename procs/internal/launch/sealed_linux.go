@@ -86,5 +86,5 @@ func (p *Program) copyToMemory(path string) (FD, error) {
 
 // sealedPath is where a helper that is being started finds the copy.
 func (p *Program) sealedPath() string {
-	return "/proc/self/fd/" + strconv.Itoa(p.Files.inheritedFrom()+int(p.Sealed)-1)
+	return "/proc/self/fd/" + strconv.Itoa(p.Files.inherited(p.Sealed))
 }

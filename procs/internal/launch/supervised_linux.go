@@ -90,7 +90,7 @@ func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 		h.conn.Close()
 		return Fail(StepState, err)
 	}
-	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inheritedFrom()+int(s.env)-1
+	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inherited(s.env)
 	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(news header) error {
 		if err := s.open(news); err != nil || !news.Ready || s.Main == nil {
 			return err

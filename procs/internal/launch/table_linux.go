@@ -114,9 +114,12 @@ func closeAll(fds []int) {
 // inheritedFrom is the number that a helper finds the table's first descriptor at.
 func (t *Table) inheritedFrom() int { return max(t.floor(), socketFD+1) }
 
+// inherited is the number that a helper finds f at.
+func (t *Table) inherited(f FD) int { return t.inheritedFrom() + int(f) - 1 }
+
 // inherit points a table that was sent to a helper at the helper's descriptors.
 func (t *Table) inherit() {
 	for i := range t.Numbers {
-		t.Numbers[i] = t.inheritedFrom() + i
+		t.Numbers[i] = t.inherited(FD(i + 1))
 	}
 }
