@@ -67,7 +67,7 @@ func New(t testing.TB, mode cgroupslib.Mode, opts ...Option) *Fake {
 	var err error
 	f.kernel, f.host, err = cgfake.New(c.Config)
 	f.check("make a fake host", err)
-	t.Cleanup(cgfs.RegisterFake(f.host, f.kernel))
+	t.Cleanup(f.host.Register())
 	t.Cleanup(f.kernel.Close)
 	return f
 }
@@ -137,10 +137,15 @@ func (f *Fake) SetUsage(g *cgroupslib.Group, u Usage) {
 // process can have. It stays until it is killed or sent SIGTERM through the group.
 func (f *Fake) AddProcess(g *cgroupslib.Group) int {
 	f.t.Helper()
-	pid, err := f.kernel.AddProcess((*cgfs.Group)(g))
+	member, err := f.kernel.Join((*cgfs.Group)(g), 0, nil)
 	f.check("add a process", err)
-	return pid
+	return member.PID()
 }
+
+// Reboot kills every process in the fake's groups, and removes all its cgroups but the
+// root. Groups from before give cgroupslib.ErrGone, even if their names are used again.
+// The Host goes on working: claim the parent anew, as a driver does when it starts.
+func (f *Fake) Reboot() { f.kernel.Reboot() }
 
 // OOMKill acts as if the group had hit its memory limit: it counts a kill, then
 // sends SIGKILL to the group's oldest process, if it has any, or to all of them if

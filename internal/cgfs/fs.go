@@ -8,6 +8,8 @@ import (
 // FS is what this module needs from a kernel. Failures are bare errnos; a
 // [Handle] adds the operation and the object.
 type FS interface {
+	// BootID tells this boot of the machine from all others. An [ID] means nothing in another.
+	BootID() (string, error)
 	// OpenDir opens a cgroup by its file system path.
 	OpenDir(path string) (Dir, error)
 	// Stat describes a cgroup, and Rmdir removes one. Neither needs a descriptor.

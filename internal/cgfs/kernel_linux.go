@@ -21,6 +21,8 @@ type kernel struct{}
 
 func isKernel(fsys FS) bool { return fsys == kernel{} }
 
+func (kernel) BootID() (string, error) { return bootID() }
+
 func bootID() (string, error) { return sys.BootID() }
 
 // attachKernel binds a stored hierarchy to the kernel, if its mount still shows

@@ -18,7 +18,9 @@ func Detect(string, Controller) (*Host, error) { return nil, errNotLinux }
 // BlockDevice fails: only Linux has cgroups.
 func BlockDevice(string) (major, minor uint32, err error) { return 0, 0, errNotLinux }
 
-func bootID() (string, error)       { return "", errNotLinux }
+// No stored reference is from this boot.
+func bootID() (string, error) { return "", nil }
+
 func attachKernel(*Hierarchy) error { return errNotLinux }
 func isKernel(FS) bool              { return false }
 

@@ -1,7 +1,6 @@
 package cgfs
 
 import (
-	"crypto/rand"
 	"fmt"
 	"path"
 	"strings"
@@ -13,7 +12,7 @@ import (
 // Ref names a group for another process, or a later run of this one. It is a
 // stored format: fields may be added, but never renamed or given a new meaning.
 type Ref struct {
-	// Boot is the kernel's boot ID, or the name of a fake host.
+	// Boot is the host's boot ID.
 	Boot  string    `json:"boot"`
 	Nodes []NodeRef `json:"nodes"`
 }
@@ -34,20 +33,36 @@ type NodeRef struct {
 	LocalEvents bool   `json:"local_events,omitempty"`
 }
 
-const fakePrefix = "fake-"
+// registered has the hosts that Resolve tries before the running kernel, as keys.
+var registered sync.Map
 
-// fakes are the fake hosts of this process, by name and by FS.
-var fakes, fakeNames sync.Map
+// Register lets Resolve find the host's groups, in this process only. The running kernel
+// needs no registration.
+func (h *Host) Register() (unregister func()) {
+	registered.Store(h, nil)
+	return func() { registered.Delete(h) }
+}
 
-// RegisterFake lets Resolve find the groups of a fake host, in this process only.
-func RegisterFake(h *Host, fsys FS) (unregister func()) {
-	name := fakePrefix + rand.Text()
-	fakes.Store(name, h)
-	fakeNames.Store(fsys, name)
-	return func() {
-		fakes.Delete(name)
-		fakeNames.Delete(fsys)
+// hostOf returns the host that is in the given boot, and how to bind a stored hierarchy to it.
+func hostOf(boot string) (host *Host, bind func(*Hierarchy) error, err error) {
+	for key := range registered.Range {
+		host := key.(*Host)
+		for _, known := range host.hierarchies {
+			if id, _ := known.FS.BootID(); id == boot {
+				return host, func(h *Hierarchy) error { h.FS = known.FS; return nil }, nil
+			}
+		}
 	}
+	if id, err := bootID(); err != nil {
+		return nil, nil, err
+	} else if id != boot {
+		return nil, nil, fmt.Errorf("%w: it is from before a reboot, or from another host", ErrGone)
+	}
+	host = &Host{}
+	return host, func(h *Hierarchy) error {
+		host.hierarchies = append(host.hierarchies, h)
+		return attachKernel(h)
+	}, nil
 }
 
 // Fake reports whether the group lives in this process's memory, not in the kernel.
@@ -56,17 +71,13 @@ func (g *Group) Fake() bool {
 }
 
 // Fake reports whether the reference is to a fake group.
-func (r Ref) Fake() bool { return strings.HasPrefix(r.Boot, fakePrefix) }
+func (r Ref) Fake() bool { return strings.HasPrefix(r.Boot, "fake-") }
 
 // Ref returns the group's stored form.
 func (g *Group) Ref() Ref {
 	var ref Ref
-	if !g.Fake() {
-		ref.Boot, _ = bootID() // Detect has read it
-	} else if name, ok := fakeNames.Load(g.nodes[0].Hierarchy.FS); ok {
-		ref.Boot = name.(string)
-	} else {
-		ref.Boot = fakePrefix
+	if len(g.Nodes()) > 0 {
+		ref.Boot, _ = g.nodes[0].Hierarchy.FS.BootID() // Detect has read it
 	}
 	for _, n := range g.Nodes() {
 		h, version := n.Hierarchy, 1
@@ -88,34 +99,21 @@ func Resolve(ref Ref) (*Group, error) {
 	if len(ref.Nodes) == 0 {
 		return nil, errNoGroup
 	}
-	host, fsys := &Host{}, FS(nil)
-	if ref.Fake() {
-		found, ok := fakes.Load(ref.Boot)
-		if !ok {
-			return nil, fmt.Errorf("%w: its fake host ended, or is in another process", ErrGone)
-		}
-		host = found.(*Host)
-		fsys = host.hierarchies[0].FS
-	} else if boot, err := bootID(); err != nil {
+	host, bind, err := hostOf(ref.Boot)
+	if err != nil {
 		return nil, err
-	} else if boot != ref.Boot {
-		return nil, fmt.Errorf("%w: it is from before a reboot", ErrGone)
 	}
-
 	var nodes []Node
 	for _, r := range ref.Nodes {
 		h := &Hierarchy{
-			FS: fsys, V2: r.Version == 2, Mount: r.Mount, Root: r.Root, RootID: ID{r.Device, r.RootInode},
+			V2: r.Version == 2, Mount: r.Mount, Root: r.Root, RootID: ID{r.Device, r.RootInode},
 			Controllers: ParseControllers(strings.Split(r.Controllers, ",")...), LocalEvents: r.LocalEvents,
 		}
 		if r.Version != 1 && r.Version != 2 || h.Controllers == 0 || !cleanAbs(r.Mount) || !cleanAbs(r.Path) {
 			return nil, errs.Invalidf("malformed cgroup reference %s", Short(fmt.Sprintf("%+v", r)))
 		}
-		if !ref.Fake() {
-			if err := attachKernel(h); err != nil {
-				return nil, err
-			}
-			host.hierarchies = append(host.hierarchies, h)
+		if err := bind(h); err != nil {
+			return nil, err
 		}
 		nodes = append(nodes, Node{Hierarchy: h, Path: r.Path, ID: ID{r.Device, r.Inode}, Owned: r.Owned, Shared: r.Shared})
 	}

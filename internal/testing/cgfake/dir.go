@@ -63,12 +63,16 @@ func (d *dir) Rmdir(name string) error {
 	if len(child.children) > 0 || child.populated() {
 		return syscall.EBUSY
 	}
-	child.removed = true
-	delete(d.c.children, name)
-	for w := range child.watches {
+	child.remove()
+	return nil
+}
+
+func (c *cgroup) remove() {
+	c.removed = true
+	delete(c.parent.children, c.name)
+	for w := range c.watches {
 		w.fire()
 	}
-	return nil
 }
 
 // control returns a control file, or nil if the cgroup has none of that name.

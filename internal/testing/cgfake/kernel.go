@@ -33,16 +33,19 @@ type Config struct {
 // take it.
 type Kernel struct {
 	Config
-	mu      sync.Mutex
-	roots   map[string]*cgroup // by mount point
-	lastIno uint64
-	tasks   map[int]*task
-	lastPID int
-	faults  []*Fault
-	writes  []Write
-	onOOM   map[*func()]struct{}
-	closed  bool
-	waiters sync.WaitGroup
+	mu     sync.Mutex
+	bootID string
+	// deliveries are calls of onSignal, to be made once mu is released.
+	deliveries []func()
+	roots      map[string]*cgroup // by mount point
+	lastIno    uint64
+	tasks      map[int]*task
+	lastPID    int
+	faults     []*Fault
+	writes     []Write
+	onOOM      map[*func()]struct{}
+	closed     bool
+	waiters    sync.WaitGroup
 }
 
 type cgroup struct {
@@ -72,7 +75,7 @@ func New(c Config) (*Kernel, *cgfs.Host, error) {
 			return nil, nil, errs.Invalidf("%q is not a list such as 0-3,8 with IDs up to %d", list, maxCPU)
 		}
 	}
-	k := &Kernel{Config: c, roots: map[string]*cgroup{}, tasks: map[int]*task{}, lastPID: firstMadeUpPID, onOOM: map[*func()]struct{}{}}
+	k := &Kernel{Config: c, bootID: newBootID(), roots: map[string]*cgroup{}, tasks: map[int]*task{}, lastPID: firstMadeUpPID, onOOM: map[*func()]struct{}{}}
 	mounts := map[string]cgfs.Controller{mountBase: c.Controllers | cgfs.Builtin}
 	if !c.V2 {
 		clear(mounts)
@@ -86,7 +89,7 @@ func New(c Config) (*Kernel, *cgfs.Host, error) {
 	for _, mount := range slices.Sorted(maps.Keys(mounts)) {
 		root := k.newCgroup(nil, "")
 		root.root, root.serves, root.info.ID.Dev = root, mounts[mount], uint64(len(k.roots)+1)
-		root.values["cpuset.cpus"], root.values["cpuset.mems"] = mustList(c.CPUs).String(), mustList(c.Nodes).String()
+		root.reset()
 		k.roots[mount], caller.in[root] = root, root
 		hierarchies = append(hierarchies, cgfs.Hierarchy{FS: k, V2: c.V2, Mount: mount, Root: "/", RootID: root.info.ID, Controllers: root.serves})
 	}
@@ -116,7 +119,16 @@ func (k *Kernel) newCgroup(parent *cgroup, name string) *cgroup {
 
 func (k *Kernel) lock() (unlock func()) {
 	k.mu.Lock()
-	return k.mu.Unlock
+	return k.unlock
+}
+
+func (k *Kernel) unlock() {
+	deliveries := k.deliveries
+	k.deliveries = nil
+	k.mu.Unlock()
+	for _, deliver := range deliveries {
+		deliver()
+	}
 }
 
 func (c *cgroup) path() string {

@@ -65,7 +65,7 @@ func addMemory() {
 	}
 	filesV2["memory.max"] = &control{m, belowRoot, "max", nil, bytesIn(page, func(c *cgroup, _ string, limit uint64) error {
 		if !c.reclaimTo(limit) {
-			c.oomKill(c)
+			c.oomKill(c, nil)
 		}
 		return nil
 	})}
@@ -183,9 +183,9 @@ func (c *cgroup) setUsage(u Usage) {
 	}
 }
 
-// oomKill kills the oldest process beneath c, because limited has hit its limit
-// or, if that is nil, the machine has run out. With no process it only counts.
-func (c *cgroup) oomKill(limited *cgroup) {
+// oomKill kills the victim, or if that is nil the oldest process beneath c, because limited has
+// hit its limit or, if that is nil, the machine has run out. With no process it only counts.
+func (c *cgroup) oomKill(limited *cgroup, victim *task) {
 	if limited != nil {
 		limited.event("oom")
 		for _, each := range limited.subtree() {
@@ -198,19 +198,16 @@ func (c *cgroup) oomKill(limited *cgroup) {
 	}
 	victims := c.members(true)
 	if c.get("memory.oom.group") != "1" {
-		victims = victims[:min(len(victims), 1)]
+		if victims = victims[:min(len(victims), 1)]; victim != nil {
+			victims[0] = victim
+		}
 	}
 	if len(victims) == 0 {
 		c.event("oom_kill")
 	}
 	// As in the kernel, the count comes before the signal.
 	for _, t := range victims {
-		for owner := range t.in[c.root].lineage {
-			if owner.offered()&cgfs.Memory != 0 {
-				owner.event("oom_kill")
-				break
-			}
-		}
+		t.memoryCgroup().event("oom_kill")
 		c.k.signal(t, syscall.SIGKILL)
 	}
 	for wake := range c.k.onOOM {
@@ -248,7 +245,7 @@ func (k *Kernel) OOMKill(g, limited *cgfs.Group) error {
 			return errs.Invalidf("%s is not above %s", limited, g)
 		}
 	}
-	c.oomKill(above)
+	c.oomKill(above, nil)
 	return nil
 }
 

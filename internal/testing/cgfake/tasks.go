@@ -14,8 +14,8 @@ import (
 	"github.com/corral/corral/internal/proc"
 )
 
-// firstMadeUpPID is above every real PID, so no mistake can reach a real process.
-const firstMadeUpPID = 1 << 23
+// Made-up PIDs are above every real one, so no mistake can reach a real process.
+const maxRealPID, firstMadeUpPID = 1 << 22, 1 << 23
 
 // task is the caller, a made-up process, or a real one: a process that procs
 // started in a fake group, or one that was seen to descend from such.
@@ -26,12 +26,17 @@ type task struct {
 	fd    *proc.FD
 	// in has the task's cgroup by the root of each hierarchy.
 	in map[*cgroup]*cgroup
-	// doomed is a kill that waits for a v1 thaw.
+	// doomed is set while a kill waits for a v1 thaw.
 	doomed bool
+	// These are for a Member.
+	onSignal func(syscall.Signal)
+	memory   uint64
 }
 
 func (k *Kernel) addTask(pid int, fd *proc.FD, like *task) *task {
-	k.lastPID++
+	for k.lastPID++; k.tasks[k.lastPID] != nil; {
+		k.lastPID++
+	}
 	t := &task{pid: cmp.Or(pid, k.lastPID), order: k.lastPID, fd: fd, in: maps.Clone(like.in)}
 	k.tasks[t.pid] = t
 	if fd != nil {
@@ -44,10 +49,13 @@ func (k *Kernel) addTask(pid int, fd *proc.FD, like *task) *task {
 	return t
 }
 
+func (k *Kernel) lives(t *task) bool { return k.tasks[t.pid] == t }
+
 func (k *Kernel) exit(t *task) {
-	if k.tasks[t.pid] != t {
+	if !k.lives(t) {
 		return
 	}
+	t.setMemory(0)
 	delete(k.tasks, t.pid)
 	if t.fd != nil {
 		t.fd.Close()
@@ -158,26 +166,6 @@ func writeProcs(c *cgroup, _, value string) error {
 	return nil
 }
 
-// AddProcess puts a made-up process in a group.
-func (k *Kernel) AddProcess(g *cgfs.Group) (pid int, err error) {
-	if _, err := g.Primary(); err != nil {
-		return 0, err
-	}
-	defer k.lock()()
-	like := &task{in: maps.Clone(k.tasks[os.Getpid()].in)}
-	for _, n := range g.Nodes() {
-		c, err := k.resolve(n)
-		if err == nil {
-			err = c.admits()
-		}
-		if err != nil {
-			return 0, err
-		}
-		like.in[c.root] = c
-	}
-	return k.addTask(0, nil, like).pid, nil
-}
-
 func (c *cgroup) frozen() bool {
 	return c != nil && (c.values["frozen"] == "1" || c.parent.frozen())
 }
@@ -211,14 +199,17 @@ func writeKill(c *cgroup, _, value string) error {
 	return nil
 }
 
-// signal never reaches the caller. A made-up process ends at SIGKILL and SIGTERM.
+// signal never reaches the caller. See [Kernel.Join] for what ends a made-up process.
 func (k *Kernel) signal(t *task, sig syscall.Signal) {
-	fatal := sig == syscall.SIGKILL || t.fd == nil && sig == syscall.SIGTERM
+	fatal := sig == syscall.SIGKILL || t.fd == nil && t.onSignal == nil && sig == syscall.SIGTERM
 	for _, c := range t.in {
 		if fatal && !k.V2 && c.frozen() {
 			t.doomed = true
 			return
 		}
+	}
+	if t.onSignal != nil {
+		k.deliveries = append(k.deliveries, func() { t.onSignal(sig) })
 	}
 	if t.fd != nil {
 		_ = t.fd.Signal(sig) // it may have ended
@@ -243,7 +234,7 @@ func (k *Kernel) Pin(pid int) (cgfs.Process, error) {
 
 func (p pinned) Signal(sig syscall.Signal) error {
 	defer p.k.lock()()
-	if p.k.tasks[p.t.pid] != p.t {
+	if !p.k.lives(p.t) {
 		return syscall.ESRCH
 	}
 	p.k.signal(p.t, sig)
