@@ -142,5 +142,5 @@ func reserveCore(w *worker) {
 	r := schedule{rounds: 11}.race(append([]contender{v.ours(400), v.floor(400)}, v.peers(400)...)...)
 	emit(compare("Reserve and release a core beside 400 tasks", r[0], r[1], r[2:]...))
 	r = schedule{rounds: 21}.race(v.ours(sizes[0]), v.ours(sizes[1]))
-	emit(growth("Reserve and release a core", r[0].median, r[1].median))
+	note("beside 1,000 tasks: %s", growth(r[0].median, r[1].median))
 }

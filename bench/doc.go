@@ -1,5 +1,6 @@
 // Bench measures corral beside its peers and a floor of raw system calls, and
-// prints Markdown tables. Run it as root from the top of the repository:
+// prints one Markdown table, with minor figures on standard error. Run it as root
+// from the top of the repository:
 //
 //	go run -C bench . [-rows NAME,...] [-cpuprofile DIR]
 //

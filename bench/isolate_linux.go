@@ -69,8 +69,8 @@ func isolate(w *worker) {
 			return []string{"--cgroup-manager=disabled", "--root=/run/crun", "run", "--no-new-keyring", "--bundle", bundle, w.name()}
 		}))
 	emit(compare("`/usr/bin/true` isolated, start to exit", r[0], result{}, r[2]),
-		compare("The same against crun", r[0], result{}, r[3]),
-		compare("The same through a dedicated helper", r[1], result{}, r[2:]...))
+		compare("The same against crun", r[0], result{}, r[3]))
+	note("through a dedicated helper: %v", r[1])
 }
 
 func crunConfig(argv []string) specs.Spec {

@@ -44,7 +44,8 @@ func (w *worker) kill(version string, parent *cgroupslib.Group, floor killer, pe
 	r := schedule{rounds: 7, cold: true}.race(
 		w.killing("", parent, sizes[0], ours), w.killing("", parent, sizes[1], ours),
 		w.killing("", parent, sizes[1], floor), w.killing(peerName, parent, sizes[1], peer))
-	emit(compare(version+" kill of 1,000 processes", r[1], r[2], r[3]), growth(version+": kill a cgroup of that many processes", r[0].median, r[1].median))
+	emit(compare(version+" kill of 1,000 processes", r[1], r[2], r[3]))
+	note("1,000 processes: %s", growth(r[0].median, r[1].median))
 }
 
 func killV1(w *worker) {

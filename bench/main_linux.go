@@ -131,7 +131,7 @@ func run(list []row, profiles string) (err error) {
 	began, load := time.Now(), loadAverage()
 	var errs []error
 	for _, row := range oneGuest(list) {
-		start := time.Now()
+		log.Print(row.name)
 		err := r.run(ctx, row)
 		if ctx.Err() != nil {
 			return errors.Join(context.Cause(ctx), err)
@@ -139,9 +139,8 @@ func run(list []row, profiles string) (err error) {
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", row.name, err))
 		}
-		log.Printf("%s: %.1f s", row.name, time.Since(start).Seconds())
 	}
-	printTables(os.Stdout, r.lines)
+	printTable(os.Stdout, r.lines)
 	fmt.Printf("%s. Load average %s at the start; %.0f s in all.\n", machine(), load, time.Since(began).Seconds())
 	return errors.Join(errs...)
 }

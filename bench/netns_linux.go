@@ -77,8 +77,8 @@ func enterNamespace(w *worker) {
 	})
 	done.Wait()
 	// The target is for peers that keep the function off the caller's thread, as Do does.
-	emit(compare("Enter and leave a namespace", r[0], r[1], r[2:4]...),
-		compare("The same, against a peer that isolates nothing", r[0], r[1], r[4]))
+	emit(compare("Enter and leave a namespace", r[0], r[1], r[2:4]...))
+	note("a peer that isolates nothing: %v", r[4])
 }
 
 // discardThread calls f and leaves its thread locked, so that the thread ends with
@@ -158,5 +158,6 @@ func reconcileNamespaces(w *worker) {
 		}))
 	few := schedule{rounds: 3, cold: true}.race(sweeper("", sizes[0], ours))
 	many := schedule{rounds: 3, cold: true}.race(sweeper("", sizes[1], ours))
-	emit(compare("Reconcile 200 leaked namespaces", r[0], r[1], r[2]), growth("Reconcile leaked namespaces", few[0].median, many[0].median))
+	emit(compare("Reconcile 200 leaked namespaces", r[0], r[1], r[2]))
+	note("1,000 namespaces: %s", growth(few[0].median, many[0].median))
 }

@@ -50,9 +50,8 @@ func waitThreads(w *worker) {
 		cmd := w.startSleep()
 		return func() { reapCommand(cmd) }, func() { check(cmd.Process.Kill()) }
 	})
-	emit(line{comparisons, []string{"Waiting on 1,000 tasks", fmt.Sprint(many, " threads"), fmt.Sprint(peer, " threads (os/exec)"), "", "",
-		digits(float64(peer)/float64(many)) + "×"}},
-		line{growths, []string{"Threads while waiting", strconv.Itoa(few), strconv.Itoa(many), digits(float64(many)/float64(few)) + "×"}})
+	emit(line{Work: "Waiting on 1,000 tasks", Ours: fmt.Sprint(many, " threads"), Other: fmt.Sprint(peer, " threads (os/exec)"), Ratio: times(peer, many)})
+	note("100 tasks: %d threads", few)
 }
 
 // treeSize is the number of processes in the task whose tree is listed.
@@ -109,9 +108,8 @@ func processTree(w *worker) {
 	}
 	side := schedule{rounds: 3, burst: 3}.race(all...)
 	emit(compare("A task's 5 processes among 1,000", side[0], side[2], side[3:]...),
-		compare("The same without a cgroup", side[1], side[2], side[3:]...),
-		growth("List one task's processes", r[0][0].median, r[1][0].median),
-		growth("The same without a cgroup", r[0][1].median, r[1][1].median))
+		compare("The same without a cgroup", side[1], side[2], side[3:]...))
+	note("among 1,000: %s; without a cgroup %s", growth(r[0][0].median, r[1][0].median), growth(r[0][1].median, r[1][1].median))
 }
 
 func gopsutilTree(p *process.Process, children func(*process.Process) []*process.Process) []int {

@@ -100,7 +100,7 @@ func runV2(w *worker) {
 	floor, movers := r[4], r[6:]
 	emit(compare("`/bin/true` in a v2 cgroup, start to exit", r[0], floor, movers...),
 		compare("The same against a clone into the cgroup", r[0], floor, r[5]),
-		compare("The same through a dedicated helper", r[1], floor, movers...),
 		compare("The same supervised, with its state in memory", r[2], floor, movers...),
 		compare("The same supervised, with its state on a disk", r[3], floor, movers...))
+	note("through a dedicated helper: %v", r[1])
 }

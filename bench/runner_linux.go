@@ -92,7 +92,7 @@ func (r *runner) runHere(ctx context.Context, row row) (output []byte, err error
 	}
 	defer func() { err = errors.Join(err, remove()) }()
 	if errors.Is(err, cgroupslib.ErrUnavailable) {
-		return json.Marshal(line{Table: costs, Cells: []string{row.name, "not run: " + err.Error()}})
+		return json.Marshal(cost(row.name, "not run: "+err.Error()))
 	} else if err != nil {
 		return nil, err
 	}

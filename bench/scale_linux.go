@@ -18,6 +18,9 @@ type phase struct {
 	took time.Duration
 }
 
+// createAndStart is the phase that the table shows.
+const createAndStart = "create and start all"
+
 func (w *worker) scale(version string, parent *cgroupslib.Group, limits cgroupslib.Limits, files map[string][]string) {
 	// The sizes take turns, so that drift falls on both.
 	var lives [len(sizes)][][]phase
@@ -31,7 +34,12 @@ func (w *worker) scale(version string, parent *cgroupslib.Group, limits cgroupsl
 				took[size] = append(took[size], life[i].took)
 			}
 		}
-		emit(growth(version+": "+p.name, median(took[0]), median(took[1])))
+		figure := growth(median(took[0]), median(took[1]))
+		if p.name == createAndStart {
+			emit(cost(version+": create and start 1,000 tasks", figure))
+		} else {
+			note("%s: %s", p.name, figure)
+		}
 	}
 }
 
@@ -43,7 +51,7 @@ func (w *worker) node(parent *cgroupslib.Group, limits cgroupslib.Limits, files 
 	}
 	var names []string
 	var tasks []*procs.Task
-	step("create and start all", 1, func() {
+	step(createAndStart, 1, func() {
 		for i := range n {
 			names = append(names, w.name())
 			g := must(parent.Create(w.ctx, names[i], limits))

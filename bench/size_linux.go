@@ -18,11 +18,11 @@ func binarySize(w *worker) {
 	ours, ourText := added("cgroupslib")
 	best, bestText := added(opencontainers)
 	other, otherText := added(containerd)
-	bestText, otherText = bestText+" ("+opencontainers+")", otherText+" ("+containerd+")"
+	bestText += " (" + opencontainers + ")"
 	if other < best {
-		best, bestText, otherText = other, otherText, bestText
+		best, bestText = other, otherText+" ("+containerd+")"
 	}
 	_, allText := added("all")
-	emit(line{comparisons, []string{"Added to a binary by `cgroupslib`", ourText, bestText, otherText, "", digits(best/ours) + "×"}},
-		cost("Added to a binary by all six packages, as a driver uses them", allText))
+	emit(line{Work: "Added to a binary by `cgroupslib`", Ours: ourText, Other: bestText, Ratio: times(best, ours)})
+	note("all six packages, as a driver uses them: %s", allText)
 }

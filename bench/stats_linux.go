@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -149,9 +148,7 @@ func (w *worker) stats(version string, g *cgroupslib.Group, batch int, files map
 		reader(containerd, byContainerd), reader(opencontainers, byOCI))
 
 	allocs := func(f func() reading) float64 { return testing.AllocsPerRun(20, func() { f() }) }
-	n := allocs(bySampler)
-	emit(compare(version+" stats, `Sampler`", r[0], r[2], r[4:]...),
-		compare(version+" stats, `Stats`", r[1], r[3], r[4:]...),
-		cost(version+" allocations in a sample", fmt.Sprintf("%.0f (`Stats` %.0f, containerd %.0f, opencontainers %.0f)",
-			n, allocs(byStats), allocs(byContainerd), allocs(byOCI))))
+	emit(compare(version+" stats, `Sampler`", r[0], r[2], r[4:]...), compare(version+" stats, `Stats`", r[1], r[3], r[4:]...))
+	note("%s allocations in a sample: Sampler %.0f, Stats %.0f, containerd %.0f, opencontainers %.0f",
+		version, allocs(bySampler), allocs(byStats), allocs(byContainerd), allocs(byOCI))
 }

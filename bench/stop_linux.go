@@ -58,11 +58,6 @@ func (w *worker) stopAll(tasks []*procs.Task) time.Duration {
 	})
 }
 
-func tenfold(work string, few, many time.Duration) line {
-	ratio := float64(many) / float64(few)
-	return cost(work, fmt.Sprintf("%s; %s (%s×)", span(few), span(many), digits(ratio)))
-}
-
 func stopManyV1(w *worker) {
 	var cpu [2]time.Duration
 	var threads, mebibytes [2]int
@@ -77,9 +72,8 @@ func stopManyV1(w *worker) {
 			check(task.Cgroup().Remove(w.ctx))
 		}
 	}
-	emit(tenfold("v1: CPU time to stop 500; 5,000 tasks at once", cpu[0], cpu[1]),
-		cost("Threads meanwhile", fmt.Sprintf("%d; %d", threads[0], threads[1])),
-		cost("The caller's peak memory meanwhile", fmt.Sprintf("%d MiB; %d MiB", mebibytes[0], mebibytes[1])))
+	emit(cost("v1: CPU time to stop 5,000 tasks at once", fmt.Sprintf("%s, %d threads", growth(cpu[0], cpu[1]), threads[1])))
+	note("for 500 tasks %d threads; the caller's peak memory: %d MiB for 500, %d MiB for 5,000", threads[0], mebibytes[0], mebibytes[1])
 }
 
 func stopManyTrees(w *worker) {
@@ -94,7 +88,6 @@ func stopManyTrees(w *worker) {
 		one[i], all[i] = median(laps), w.stopAll(tasks[:n])
 	}
 	threads := procNumber(os.Getpid(), "status", "Threads")
-	emit(tenfold("No cgroup: CPU time to stop one task beside 250; 2,500", one[0], one[1]),
-		tenfold("No cgroup: CPU time to stop 250; 2,500 tasks at once", all[0], all[1]),
-		cost("Threads meanwhile", fmt.Sprint(threads)))
+	emit(cost("No cgroup: CPU time to stop 2,500 tasks at once", fmt.Sprintf("%s, %d threads", growth(all[0], all[1]), threads)))
+	note("one task beside 2,500: %s", growth(one[0], one[1]))
 }

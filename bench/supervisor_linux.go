@@ -49,9 +49,8 @@ func supervisorCost(w *worker) {
 	time.Sleep(idle)
 	used := cpuTime(supervisors) - before
 
-	emit(cost("A supervisor's private memory, the largest of 10", fmt.Sprintf("%.2f MiB", largest)),
-		cost("The same alone, when the binary's pages count as private", fmt.Sprintf("%.2f MiB", alone)),
-		cost(fmt.Sprintf("CPU time of 10 idle supervisors in %v", idle), used.String()))
+	emit(cost("A supervisor of the reference driver", fmt.Sprintf("%.2f MiB private, %v of CPU time in %v idle", largest, used, idle)))
+	note("alone, when the binary's pages count as private: %.2f MiB", alone)
 }
 
 func privateMiB(pid int) float64 {
@@ -114,9 +113,8 @@ func scaleSupervised(w *worker) {
 			check(g.Remove(w.ctx))
 		})
 	}
-	emit(growth("v1 supervised: create and start all", start[0], start[1]),
-		growth("v1 supervised: recover all", found[0], found[1]),
-		growth("v1 supervised: destroy and remove all", destroy[0], destroy[1]),
-		growthOf("v1 supervised: private memory of all", digits(memory[0])+" MiB", digits(memory[1])+" MiB", memory[1]/memory[0]),
-		cost("CPU time of 100 and of 1,000 idle supervisors in 1s", fmt.Sprintf("%v, %v", idle[0], idle[1])))
+	emit(cost("v1: create and start 1,000 supervised tasks", fmt.Sprintf("%s, %.2f MiB private each", growth(start[0], start[1]), memory[1]/float64(sizes[1]))))
+	note("recover all: %s", growth(found[0], found[1]))
+	note("destroy and remove all: %s", growth(destroy[0], destroy[1]))
+	note("CPU time in 1s idle: %v for 100, %v for 1,000", idle[0], idle[1])
 }

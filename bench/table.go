@@ -6,70 +6,45 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
 )
 
-// The tables, in the order that they are printed.
-const (
-	comparisons = iota
-	costs
-	growths
-)
+// A line is one of the table's, as a worker sends it to its runner.
+type line struct{ Work, Ours, Other, Floor, Ratio string }
 
-var headers = [][]string{
-	comparisons: {"Work", "corral", "Best peer", "Other peers", "Floor", "Peer ÷ corral"},
-	costs:       {"Cost", "corral"},
-	growths:     {"Work", "100 tasks", "1,000 tasks", "Growth"},
-}
-
-// A line is what a worker sends to its runner.
-type line struct {
-	Table int
-	Cells []string
-}
-
-func printTables(w io.Writer, lines []line) {
+func printTable(w io.Writer, lines []line) {
 	var out strings.Builder
-	for table, header := range headers {
-		if !slices.ContainsFunc(lines, func(l line) bool { return l.Table == table }) {
-			continue
-		}
-		fmt.Fprintf(&out, "| %s |\n%s|\n", strings.Join(header, " | "), strings.Repeat("|---", len(header)))
-		for _, l := range lines {
-			if l.Table == table {
-				fmt.Fprintf(&out, "| %s |\n", strings.Join(l.Cells, " | "))
-			}
-		}
-		out.WriteString("\n")
+	out.WriteString("| Work | corral | Best other way | Floor | Other ÷ corral |\n|---|---|---|---|---|\n")
+	for _, l := range lines {
+		fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", l.Work, l.Ours, l.Other, l.Floor, l.Ratio)
 	}
-	_, _ = io.WriteString(w, out.String())
+	_, _ = io.WriteString(w, out.String()+"\n")
 }
 
 // compare sets ours beside the best of the peers. A zero floor is none.
 func compare(work string, ours, floor result, peers ...result) line {
-	peers = slices.SortedFunc(slices.Values(peers), func(a, b result) int { return cmp.Compare(a.median, b.median) })
-	var others []string
-	for _, p := range peers[1:] {
-		others = append(others, p.String())
-	}
-	ratio := float64(peers[0].median) / float64(ours.median)
-	return line{comparisons, []string{work, ours.String(), peers[0].String(), strings.Join(others, ", "), floor.String(), digits(ratio) + "×"}}
+	best := slices.MinFunc(peers, func(a, b result) int { return cmp.Compare(a.median, b.median) })
+	return line{work, ours.String(), best.String(), floor.String(), times(best.median, ours.median)}
 }
 
-func cost(what, figure string) line { return line{costs, []string{what, figure}} }
+// cost is for work that no peer does.
+func cost(work, figure string) line { return line{Work: work, Ours: figure} }
 
-// sizes are the task counts that growth compares.
+// note prints a figure that is too minor for the table, on standard error.
+func note(format string, args ...any) { fmt.Fprintf(os.Stderr, "\t"+format+"\n", args...) }
+
+// sizes are the task counts between which growth is measured.
 var sizes = [2]int{100, 1000}
 
-func growth(work string, few, many time.Duration) line {
-	return growthOf(work, span(few), span(many), float64(many)/float64(few))
+// growth describes the time for many tasks beside that for a tenth as many.
+func growth(few, many time.Duration) string {
+	return fmt.Sprintf("%s (%s that of a tenth)", span(many), times(many, few))
 }
 
-func growthOf(work, few, many string, ratio float64) line {
-	return line{growths, []string{work, few, many, digits(ratio) + "×"}}
-}
+func times[T ~int | ~int64 | ~float64](a, b T) string { return digits(float64(a)/float64(b)) + "×" }
 
 func (r result) String() string {
 	switch {
