@@ -22,7 +22,7 @@ func filterFor(others, action uint32, numbers ...uint32) *sandbox.Filter {
 			cbpf.Instruction{Op: unix.BPF_JMP | unix.BPF_JEQ, K: number, IfFalse: 1},
 			cbpf.Instruction{Op: unix.BPF_RET, K: action})
 	}
-	return &sandbox.Filter{Program: append(program, cbpf.Instruction{Op: unix.BPF_RET, K: others}).Encode()}
+	return (*sandbox.Filter)(cbpf.NewFilter(append(program, cbpf.Instruction{Op: unix.BPF_RET, K: others}), 0, nil))
 }
 
 // denials are the ways in which a filter can keep a call from running.

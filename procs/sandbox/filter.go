@@ -2,8 +2,6 @@ package sandbox
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/procs/internal/capset"
@@ -11,57 +9,52 @@ import (
 )
 
 // Filter is a compiled seccomp filter, for one family of processors. Package
-// [github.com/corral/corral/procs/sandbox/seccomp] builds them. Any number of
-// tasks may share one.
-//
-// It must allow execve and exit_group with any arguments, or the start is refused.
-type Filter struct {
-	// Program is up to 4,096 instructions of classic BPF, each a little-endian struct
-	// sock_filter. They may load a word, mask it, compare it with a constant, jump,
-	// and return a constant.
-	Program []byte `json:"program"`
+// [github.com/corral/corral/procs/sandbox/seccomp] builds them; the zero Filter is
+// invalid. Any number of tasks may share one. It round-trips through encoding/json, and
+// through any codec that uses MarshalBinary.
+type Filter cbpf.Filter
 
-	// Flags may hold SECCOMP_FILTER_FLAG_LOG and SECCOMP_FILTER_FLAG_SPEC_ALLOW.
-	Flags uint32 `json:"flags,omitempty"`
+// MarshalJSON encodes the filter.
+func (f Filter) MarshalJSON() ([]byte, error) { return cbpf.Filter(f).MarshalJSON() }
 
-	// BuiltFor has each capability that the filter's rules depend on, and whether it
-	// was taken to be kept. A policy that disagrees is invalid. One with nil
-	// Capabilities counts as keeping none.
-	BuiltFor map[string]bool `json:"built_for,omitzero"`
-}
-
-// Validate checks that f is well formed. The error matches [io/fs.ErrInvalid].
-// A nil Filter is valid. [Policy.Validate] also compares it with the capabilities.
-func (f *Filter) Validate() error {
+// UnmarshalJSON decodes a filter, which [Policy.Validate] then checks. The error matches
+// [io/fs.ErrInvalid], also for a field that only a later release knows.
+func (f *Filter) UnmarshalJSON(data []byte) error {
 	if f == nil {
-		return nil
+		return errs.Invalidf("sandbox: decode a seccomp filter into a nil pointer")
 	}
-	if _, err := cbpf.Decode(f.Program); err != nil {
-		return errs.Invalidf("sandbox: seccomp program: %v", err)
-	}
-	if unknown := f.Flags &^ (cbpf.FlagLog | cbpf.FlagSpecAllow); unknown != 0 {
-		return errs.Invalidf("sandbox: seccomp flags %#x are not supported", unknown)
-	}
-	if _, err := capset.Parse(slices.Collect(maps.Keys(f.BuiltFor))...); err != nil {
-		return errs.Invalidf("sandbox: seccomp filter: %v", err)
+	if err := (*cbpf.Filter)(f).UnmarshalJSON(data); err != nil {
+		return errs.Invalidf("sandbox: decode a seccomp filter: %w", err)
 	}
 	return nil
 }
 
-// validateWith also refuses a filter that was built for other capabilities than c,
-// which is valid.
-func (f *Filter) validateWith(c *Capabilities) error {
-	if err := f.Validate(); f == nil || err != nil {
-		return err
+// MarshalBinary is MarshalJSON.
+func (f Filter) MarshalBinary() ([]byte, error) { return f.MarshalJSON() }
+
+// UnmarshalBinary is UnmarshalJSON.
+func (f *Filter) UnmarshalBinary(data []byte) error { return f.UnmarshalJSON(data) }
+
+// validate refuses a filter that is malformed, or was built for other capabilities than
+// c, which must be valid.
+func (f *Filter) validate(c *Capabilities) error {
+	if f == nil {
+		return nil
+	}
+	if _, err := (*cbpf.Filter)(f).Program(); err != nil {
+		return errs.Invalidf("sandbox: seccomp filter: %v", err)
 	}
 	var keep, with, without capset.Set
 	if c != nil {
 		keep, _ = capset.Parse(c.Keep...)
 	}
-	for name, kept := range f.BuiltFor {
-		if one, _ := capset.Parse(name); kept {
+	for name, kept := range (*cbpf.Filter)(f).BuiltFor() {
+		switch one, err := capset.Parse(name); {
+		case err != nil:
+			return errs.Invalidf("sandbox: seccomp filter: %v", err)
+		case kept:
 			with |= one
-		} else {
+		default:
 			without |= one
 		}
 	}

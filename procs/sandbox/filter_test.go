@@ -1,8 +1,12 @@
 package sandbox_test
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/gob"
 	"encoding/json"
 	"io/fs"
+	"reflect"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -10,28 +14,40 @@ import (
 	"github.com/corral/corral/procs/sandbox"
 )
 
-var allowAll = []byte{6, 0, 0, 0, 0, 0, 0xff, 0x7f}
-
 func TestFilterStoredForm(t *testing.T) {
 	const stored = `{"seccomp":{"program":"BgAAAAAA/38=","flags":2,"built_for":{"CAP_BPF":false}}}`
-	want := sandbox.Policy{Seccomp: &sandbox.Filter{Program: allowAll, Flags: 2, BuiltFor: map[string]bool{"CAP_BPF": false}}}
-	var got sandbox.Policy
-	must.NoError(t, json.Unmarshal([]byte(stored), &got))
-	must.Eq(t, want, got)
-	must.NoError(t, got.Validate())
-	text, err := json.Marshal(want)
-	must.NoError(t, err)
-	must.Eq(t, stored, string(text))
+	var decoded, viaGob sandbox.Policy
+	must.NoError(t, json.Unmarshal([]byte(stored), &decoded))
+	var buf bytes.Buffer
+	must.NoError(t, gob.NewEncoder(&buf).Encode(decoded))
+	must.NoError(t, gob.NewDecoder(&buf).Decode(&viaGob))
+	for _, policy := range []sandbox.Policy{decoded, viaGob} {
+		must.NoError(t, policy.Validate())
+		text, err := json.Marshal(policy)
+		must.NoError(t, err)
+		must.Eq(t, stored, string(text))
+	}
 }
 
 func TestMalformedFilter(t *testing.T) {
-	for text, filter := range map[string]*sandbox.Filter{
-		"0 bytes":            {},
-		"flags 0x1":          {Program: allowAll, Flags: 3},
-		"unknown capability": {Program: allowAll, BuiltFor: map[string]bool{"CAP_NONE": false}},
+	for text, stored := range map[string]string{
+		"0 bytes":            `{}`,
+		"flags 0x1":          `{"program":"BgAAAAAA/38=","flags":3}`,
+		"unknown capability": `{"program":"BgAAAAAA/38=","built_for":{"CAP_NONE":false}}`,
+		"unknown field":      `{"program":"BgAAAAAA/38=","listener":"/run/agent"}`,
+		"base64":             `{"program":"?"}`,
 	} {
-		err := (&sandbox.Policy{Seccomp: filter}).Validate()
+		policy := sandbox.Policy{Seccomp: new(sandbox.Filter)}
+		err := cmp.Or(json.Unmarshal([]byte(stored), policy.Seccomp), policy.Validate())
 		must.ErrorIs(t, err, fs.ErrInvalid)
 		must.ErrorContains(t, err, text)
+	}
+	must.ErrorIs(t, (*sandbox.Filter)(nil).UnmarshalBinary([]byte("{}")), fs.ErrInvalid)
+}
+
+// Filter is defined over an internal type, whose exported fields would become API.
+func TestFilterIsOpaque(t *testing.T) {
+	for field := range reflect.TypeFor[sandbox.Filter]().Fields() {
+		must.False(t, field.IsExported(), must.Sprint(field.Name))
 	}
 }

@@ -100,7 +100,7 @@ func (p *Policy) Validate() error {
 	if err := cmp.Or(p.Paths.validate(), p.Isolation.validate()); err != nil {
 		return fmt.Errorf("sandbox: %w: %w", err, fs.ErrInvalid)
 	}
-	return p.Seccomp.validateWith(p.Capabilities)
+	return p.Seccomp.validate(p.Capabilities)
 }
 
 func (c *Capabilities) validate() error {

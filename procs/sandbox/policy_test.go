@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/corral/corral/internal/testing/testenv"
+	"github.com/corral/corral/procs/internal/cbpf"
 	"github.com/corral/corral/procs/sandbox"
 )
 
@@ -65,11 +67,16 @@ func TestJSONFormat(t *testing.T) {
 func TestJSONRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.Make[sandbox.Policy]().Draw(t, "policy")
+		if want.Seccomp != nil {
+			program := rapid.Make[cbpf.Program]().Draw(t, "program")
+			filter := cbpf.NewFilter(program, rapid.Uint32().Draw(t, "flags"), rapid.Make[map[string]bool]().Draw(t, "built for"))
+			want.Seccomp = (*sandbox.Filter)(filter)
+		}
 		data, err := json.Marshal(want)
 		must.NoError(t, err)
 		var got sandbox.Policy
 		must.NoError(t, json.Unmarshal(data, &got))
-		must.Eq(t, want, got)
+		must.True(t, reflect.DeepEqual(want, got), must.Sprintf("%s", data))
 	})
 }
 

@@ -55,12 +55,6 @@ const (
 // Runs reports whether the kernel goes on to make the call.
 func (a Action) Runs() bool { return a&^0xffff == Allow || a&^0xffff == Log }
 
-// The flags of seccomp(2) that a filter may have.
-const (
-	FlagLog       = 2
-	FlagSpecAllow = 4
-)
-
 // A Program is a list of instructions.
 type Program []Instruction
 

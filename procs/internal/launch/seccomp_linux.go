@@ -21,10 +21,11 @@ func (p *Program) filter() (cbpf.Program, error) {
 	if f == nil {
 		return nil, nil
 	}
-	if err := f.Validate(); err != nil { // it may come from a stored handle
-		return nil, err
+	program, err := (*cbpf.Filter)(f).Program()
+	if err != nil { // it may come from a stored handle
+		return nil, errs.Invalidf("sandbox: seccomp filter: %v", err)
 	}
-	return cbpf.Decode(f.Program)
+	return program, nil
 }
 
 func (p *Program) checkFilter() error {
@@ -46,7 +47,8 @@ func (p *Program) installFilter(s *script) error {
 	// The kernel asks for it, lest a setuid program be misled by calls that fail.
 	setNoNewPrivs(s)
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&filter[0]))}
-	s.call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, p.policy().Seccomp.Flags, at(program)).explain(explainSeccomp)
+	flags := (*cbpf.Filter)(p.policy().Seccomp).Flags()
+	s.call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, at(program)).explain(explainSeccomp)
 	return nil
 }
 

@@ -9,6 +9,12 @@ import (
 	"github.com/corral/corral/procs/internal/cbpf"
 )
 
+// The assembler of go-seccomp-bpf cannot compile Docker's profiles: its programs cover only
+// the caller's own entry point, where a profile also has rules for i386, x32 or arm, and it
+// has no SCMP_CMP_MASKED_EQ, which the default profile needs for clone. x/net/bpf encodes
+// single instructions but lays out no jumps, which is the work done here; the tests use its
+// virtual machine to check the result.
+//
 // Each piece of code here jumps only within itself or to its end, so pieces are joined
 // by concatenation, with no labels to resolve.
 

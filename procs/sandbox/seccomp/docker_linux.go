@@ -31,7 +31,7 @@ func defaultProfile() ([]byte, error) {
 }
 
 // resolve keeps the rules of a profile in Docker's JSON that apply on this host to a
-// task with caps. It also returns the value for [sandbox.Filter.BuiltFor].
+// task with caps. It also returns its [assumptions] about caps.
 func resolve(text []byte, caps *sandbox.Capabilities) (*specs.LinuxSeccomp, map[string]bool, error) {
 	var keep capset.Set
 	var err error

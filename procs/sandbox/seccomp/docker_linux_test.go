@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"reflect"
 	"runtime"
 	"strings"
 	"testing"
@@ -109,7 +110,7 @@ func TestDefaultAgreesWithItsProfileOnEveryCall(t *testing.T) {
 		must.NoError(t, err)
 		filter, err := Default(caps)
 		must.NoError(t, err)
-		program, err := cbpf.Decode(filter.Program)
+		program, err := (*cbpf.Filter)(filter).Program()
 		must.NoError(t, err)
 		run := newMachine(t, program)
 		for i, e := range entries[runtime.GOARCH] {
@@ -151,7 +152,7 @@ func TestPolicyMustKeepWhatItsFilterWasBuiltFor(t *testing.T) {
 		must.NoError(t, err)
 		var policy sandbox.Policy
 		must.NoError(t, json.Unmarshal(stored, &policy))
-		must.Eq(t, filter, policy.Seccomp)
+		must.True(t, reflect.DeepEqual(filter, policy.Seccomp))
 		if err := policy.Validate(); c.refusal == "" {
 			must.NoError(t, err)
 		} else {
@@ -186,6 +187,8 @@ func BenchmarkDefault(b *testing.B) {
 	for b.Loop() {
 		filter, err := Default(nil)
 		must.NoError(b, err)
-		b.ReportMetric(float64(len(filter.Program)/8), "instructions")
+		program, err := (*cbpf.Filter)(filter).Program()
+		must.NoError(b, err)
+		b.ReportMetric(float64(len(program)), "instructions")
 	}
 }

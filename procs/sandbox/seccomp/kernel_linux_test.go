@@ -107,7 +107,7 @@ func TestKernelAgreesWithTheProfile(t *testing.T) {
 			Filter(func(r specs.LinuxSyscall) bool { return r.Args != nil })
 		for i := range 8 {
 			spec.Syscalls = append(spec.Syscalls, rules.Example(seed*8+i))
-			if _, err := build(spec); errors.Is(err, errors.ErrUnsupported) {
+			if _, err := build(spec, nil); errors.Is(err, errors.ErrUnsupported) {
 				spec.Syscalls = spec.Syscalls[:len(spec.Syscalls)-1]
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/procs/internal/cbpf"
 	"github.com/corral/corral/procs/sandbox"
 )
 
@@ -46,11 +47,10 @@ func Parse(profile []byte, caps *sandbox.Capabilities) (*sandbox.Filter, error) 
 	if err != nil {
 		return nil, fmt.Errorf("seccomp: profile: %w", err)
 	}
-	filter, err := build(spec)
+	filter, err := build(spec, builtFor)
 	if err != nil {
 		return nil, fmt.Errorf("seccomp: profile: %w", err)
 	}
-	filter.BuiltFor = builtFor
 	return filter, nil
 }
 
@@ -66,7 +66,7 @@ func Deny(names ...string) (*sandbox.Filter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("seccomp: deny: %w", err)
 	}
-	filter, err := build(spec)
+	filter, err := build(spec, nil)
 	if err != nil {
 		return nil, fmt.Errorf("seccomp: deny: %w", err)
 	}
@@ -89,7 +89,7 @@ func denyProfile(names []string) (*specs.LinuxSeccomp, error) {
 }
 
 // build compiles a profile for this host.
-func build(spec *specs.LinuxSeccomp) (*sandbox.Filter, error) {
+func build(spec *specs.LinuxSeccomp, builtFor map[string]bool) (*sandbox.Filter, error) {
 	flags, err := parseFlags(spec)
 	if err != nil {
 		return nil, err
@@ -101,5 +101,5 @@ func build(spec *specs.LinuxSeccomp) (*sandbox.Filter, error) {
 	if err := program.CheckStart(); err != nil {
 		return nil, err
 	}
-	return &sandbox.Filter{Program: program.Encode(), Flags: flags}, nil
+	return (*sandbox.Filter)(cbpf.NewFilter(program, flags, builtFor)), nil
 }
