@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
@@ -22,7 +21,7 @@ import (
 )
 
 // reopen returns a Task for whatever is left of a record, if only nothing.
-func reopen(ctx context.Context, record *taskstate.Task) (t *Task, err error) {
+func reopen(ctx context.Context, record *taskstate.Task) (t *kernelTask, err error) {
 	var cgroup *cgfs.Group
 	if record.Cgroup != nil {
 		if cgroup, err = cgfs.Resolve(record.Cgroup.Ref); ignoreGone(err) != nil {
@@ -42,7 +41,7 @@ func reopen(ctx context.Context, record *taskstate.Task) (t *Task, err error) {
 			return nil, err
 		}
 	}
-	t = newTask(record, cgroup, main, supervisor)
+	t = newKernelTask(record, cgroup, main, supervisor)
 	go t.watch()
 	return t, nil
 }
@@ -111,7 +110,7 @@ func checkKillable(id proc.ID) error {
 	return nil
 }
 
-func attach(ctx context.Context, record *taskstate.Task, o attachOptions) (*Task, error) {
+func (kernel) Attach(ctx context.Context, record *taskstate.Task, helper string) (machineTask, error) {
 	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
@@ -125,35 +124,32 @@ func attach(ctx context.Context, record *taskstate.Task, o attachOptions) (*Task
 	if err != nil {
 		return nil, err
 	}
-	t.helper = o.helper
+	t.helper = helper
 	if alive(t.main) {
 		return t, nil
 	}
-	exit, err := t.Wait(ctx)
-	if err == nil && exit.Code == taskstate.Unknown {
+	if err = t.await(ctx, t.done); err == nil {
+		err = t.exitErr
+	}
+	if err == nil && t.exit.Code == taskstate.Unknown {
 		var left []proc.Stat
 		if left, err = t.members(); err == nil && len(left) == 0 {
 			err = ErrGone
 		}
 	}
 	if err != nil {
-		t.close()
+		t.Close()
 		return nil, err
 	}
 	return t, nil
 }
 
-func (p Process) id() proc.ID {
-	return proc.ID{Boot: p.BootID, PID: p.PID, Start: p.StartTicks, Inode: p.Inode}
-}
+func (kernel) Find(pid int) (proc.ID, error) { return proc.Identify(pid) }
 
-func killTree(ctx context.Context, p Process) error {
-	if err := errs.NeedContext(ctx); err != nil {
-		return err
-	}
+func (kernel) KillTree(ctx context.Context, id proc.ID) error {
 	var fd *proc.FD
 	err := sys.AwaitDescriptors(ctx, func() (err error) {
-		fd, err = openOther(p.id()) // which, unlike a stat, tells a thread from a process
+		fd, err = openOther(id) // which, unlike a stat, tells a thread from a process
 		return err
 	})
 	if fd == nil {
@@ -162,18 +158,18 @@ func killTree(ctx context.Context, p Process) error {
 	fd.Close()
 	var family proc.Family
 	defer family.Release()
-	family.Add(p.id())
+	family.Add(id)
 	return family.Kill(ctx)
 }
 
-func adopt(ctx context.Context, p Process, g *cgroupslib.Group, o attachOptions) (*Task, error) {
+func (k kernel) Adopt(ctx context.Context, id proc.ID, g *cgfs.Group, helper string) (machineTask, error) {
 	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
-	record := &taskstate.Task{Version: taskstate.Version, ID: rand.Text(), Process: p.id()}
+	record := &taskstate.Task{Version: taskstate.Version, ID: rand.Text(), Process: id}
 	var err error
 	if g != nil {
-		err = adoptCgroup(ctx, record, (*cgfs.Group)(g))
+		err = adoptCgroup(ctx, record, g)
 	} else if err = checkKillable(record.Process); err == nil {
 		var family proc.Family
 		defer family.Release()
@@ -188,7 +184,7 @@ func adopt(ctx context.Context, p Process, g *cgroupslib.Group, o attachOptions)
 		return nil, os.NewSyscallError("clock_gettime", err)
 	}
 	record.Started = time.Now().Add(record.Process.SinceBoot() - time.Duration(uptime.Nano())).UTC()
-	return attach(ctx, record, o)
+	return k.Attach(ctx, record, helper)
 }
 
 func adoptCgroup(ctx context.Context, record *taskstate.Task, g *cgfs.Group) error {

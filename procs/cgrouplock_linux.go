@@ -31,7 +31,7 @@ type cgroupLock struct {
 }
 
 // take readies the cgroup for the task id, or for a command beside a task.
-func (l *cgroupLock) take(ctx context.Context, id string, mode Occupancy, beside *Task) (*taskstate.Cgroup, error) {
+func (l *cgroupLock) take(ctx context.Context, id string, mode Occupancy, beside *kernelTask) (*taskstate.Cgroup, error) {
 	err := l.lock(ctx, id, mode)
 	if err == nil && beside != nil {
 		err = beside.checkRunning() // under the lock, so not after its Stop or its successor

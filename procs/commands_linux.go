@@ -27,10 +27,10 @@ type taskKey struct {
 	start uint64
 }
 
-func (t *Task) key() taskKey { return taskKey{t.record.Process.PID, t.record.Process.Start} }
+func (t *kernelTask) key() taskKey { return taskKey{t.record.Process.PID, t.record.Process.Start} }
 
 // listCommand makes a command known to every later Stop of the task.
-func (t *Task) listCommand(ctx context.Context, command *proc.FD) error {
+func (t *kernelTask) listCommand(ctx context.Context, command *proc.FD) error {
 	t.family.AddOpen(command)
 	commands.Lock()
 	commands.byTask[t.key()] = append(commands.byTask[t.key()], command.ID())
@@ -55,7 +55,7 @@ func (t *Task) listCommand(ctx context.Context, command *proc.FD) error {
 }
 
 // forgetCommand undoes listCommand.
-func (t *Task) forgetCommand(command proc.ID) {
+func (t *kernelTask) forgetCommand(command proc.ID) {
 	t.family.Forget(command)
 	commands.Lock()
 	left := slices.DeleteFunc(commands.byTask[t.key()], func(id proc.ID) bool { return id == command })
@@ -75,7 +75,7 @@ func (t *Task) forgetCommand(command proc.ID) {
 
 // killCommands kills the commands that were run through other Task values. Call it once the
 // main process has ended: a command that is listed later sees that, and fails to start.
-func (t *Task) killCommands(ctx context.Context) error {
+func (t *kernelTask) killCommands(ctx context.Context) error {
 	commands.Lock()
 	list := slices.Clone(commands.byTask[t.key()])
 	commands.Unlock()

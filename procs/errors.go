@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
+	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
@@ -42,6 +43,18 @@ type StartError struct {
 	Program string
 	Step    string // what failed: StepExec, StepOOMScore, or a phrase for people
 	Err     error  // the cause, and whatever else failed in the rollback
+}
+
+// newStartError takes the step from err, or else blames the spec.
+func newStartError(argv []string, err error) *StartError {
+	e := &StartError{Step: launch.StepSpec, Err: err}
+	if step, ok := errors.AsType[*launch.StepError](err); ok {
+		e.Step, e.Err = step.Step, step.Err
+	}
+	if len(argv) > 0 {
+		e.Program = argv[0]
+	}
+	return e
 }
 
 // Error names the program, the step and the cause.

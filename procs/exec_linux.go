@@ -6,22 +6,20 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/proc"
 	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/launch"
 )
 
-func (t *Task) exec(ctx context.Context, cmd Command) (*Task, error) {
+func (t *kernelTask) Exec(ctx context.Context, cmd Command) (machineTask, error) {
 	s := &starter{beside: t, spec: Spec{
 		Argv: cmd.Argv, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
-		Terminal: cmd.Terminal, Cgroup: t.Cgroup(), IfOccupied: Share,
+		Terminal: cmd.Terminal, Cgroup: (*cgroupslib.Group)(t.cgroup), IfOccupied: Share,
 	}}
 	return s.run(ctx, func() error {
 		p := &s.program
-		if err := t.check(); err != nil {
-			return launch.Fail(launch.StepJoin, err)
-		}
 		if err := p.SetCommand(cmd.Argv, cmd.Env); err != nil {
 			return err
 		}
@@ -34,7 +32,7 @@ func (t *Task) exec(ctx context.Context, cmd Command) (*Task, error) {
 }
 
 // join gives a command what it has in common with the task.
-func (t *Task) join(ctx context.Context, p *launch.Program, withEnv bool) error {
+func (t *kernelTask) join(ctx context.Context, p *launch.Program, withEnv bool) error {
 	if t.record.Adopted() {
 		return fmt.Errorf("the user and sandbox of an adopted task are not known: %w", errors.ErrUnsupported)
 	}
@@ -53,7 +51,7 @@ func (t *Task) join(ctx context.Context, p *launch.Program, withEnv bool) error 
 
 // admit counts a command that has begun to run among the task's processes. It fails
 // if the task was stopped meanwhile, by whomever, and so may have missed the command.
-func (t *Task) admit(ctx context.Context, command *proc.FD) (err error) {
+func (t *kernelTask) admit(ctx context.Context, command *proc.FD) (err error) {
 	defer func() {
 		if err != nil {
 			t.forgetCommand(command.ID())
@@ -68,7 +66,7 @@ func (t *Task) admit(ctx context.Context, command *proc.FD) (err error) {
 	return cmp.Or(t.checkRunning(), err, listErr)
 }
 
-func (t *Task) environ(ctx context.Context) (env []string, err error) {
+func (t *kernelTask) environ(ctx context.Context) (env []string, err error) {
 	if t.env != nil {
 		return t.env, nil
 	}

@@ -34,7 +34,7 @@ func publicExit(record *taskstate.Task, e taskstate.Exit) Exit {
 }
 
 // noteStop tells whoever will see the exit that Stop is the reason.
-func (t *Task) noteStop() {
+func (t *kernelTask) noteStop() {
 	switch {
 	case !alive(t.main):
 	case t.beside != nil, alive(t.supervisor) && t.supervisor.Signal(job.StopSignal) == nil:
@@ -46,7 +46,7 @@ func (t *Task) noteStop() {
 
 // awaitExit waits for the main process. Unwritten says that the supervisor has yet to get
 // the exit onto the disk.
-func (t *Task) awaitExit(ctx context.Context) (exit taskstate.Exit, unwritten bool, err error) {
+func (t *kernelTask) awaitExit(ctx context.Context) (exit taskstate.Exit, unwritten bool, err error) {
 	if t.main != nil {
 		// Should its parent die, a caller that runs a reaper inherits it.
 		children.Claim(t.PID())
@@ -89,7 +89,7 @@ func (t *Task) awaitExit(ctx context.Context) (exit taskstate.Exit, unwritten bo
 }
 
 // judge does what a supervisor would have done. Left are the processes that live on.
-func (t *Task) judge(ctx context.Context, exit *taskstate.Exit, left []proc.Stat) {
+func (t *kernelTask) judge(ctx context.Context, exit *taskstate.Exit, left []proc.Stat) {
 	var cpu cgroupslib.Metric[time.Duration]
 	if t.child != nil && t.supervisor == nil {
 		if used, known := job.ChildCPUTime(t.PID()); known {
@@ -111,7 +111,7 @@ func (t *Task) judge(ctx context.Context, exit *taskstate.Exit, left []proc.Stat
 
 // awaitRecord waits for as long as the supervisor may yet record the exit, which
 // it does before it reaps the main process.
-func (t *Task) awaitRecord(ctx context.Context) (exit taskstate.Exit, unwritten bool, err error) {
+func (t *kernelTask) awaitRecord(ctx context.Context) (exit taskstate.Exit, unwritten bool, err error) {
 	if err := sys.Poll(ctx, func() (bool, error) {
 		return !alive(t.supervisor) || t.main == nil || errors.Is(t.main.Signal(0), ErrGone), nil
 	}); err != nil {
@@ -146,7 +146,7 @@ func readExit(record *taskstate.Task) (taskstate.Exit, error) {
 }
 
 // status asks the kernel how the main process ended.
-func (t *Task) status(ctx context.Context) (status syscall.WaitStatus, known bool) {
+func (t *kernelTask) status(ctx context.Context) (status syscall.WaitStatus, known bool) {
 	if t.child != nil && t.supervisor == nil {
 		var err error
 		inTurn(func() { status, err = t.child.Reap() })

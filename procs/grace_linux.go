@@ -16,7 +16,7 @@ import (
 
 // ask is the graceful part of Stop. Its errors matter only if killing fails too.
 // A signal that cannot be sent does not shorten the others' grace.
-func (t *Task) ask(ctx context.Context, sig syscall.Signal, all bool) error {
+func (t *kernelTask) ask(ctx context.Context, sig syscall.Signal, all bool) error {
 	var err error
 	if all {
 		_, err = t.signalAll(ctx, sig, syscall.SIGCONT)
@@ -39,7 +39,7 @@ func (t *Task) ask(ctx context.Context, sig syscall.Signal, all bool) error {
 }
 
 // signalMain sends sig to the main process, and continues all.
-func (t *Task) signalMain(ctx context.Context, sig syscall.Signal) error {
+func (t *kernelTask) signalMain(ctx context.Context, sig syscall.Signal) error {
 	if t.containment() == ByTree {
 		// Meet the children before they are orphans. A failure shows again below.
 		members, err := t.family.Scan()
@@ -49,17 +49,17 @@ func (t *Task) signalMain(ctx context.Context, sig syscall.Signal) error {
 			cancel()
 		}
 		if err == nil && t.cgroup == nil {
-			return errs.Join(ignoreGone(t.signal(sig)), t.family.Signal(ctx, members, syscall.SIGCONT))
+			return errs.Join(ignoreGone(t.Signal(sig)), t.family.Signal(ctx, members, syscall.SIGCONT))
 		}
 	}
-	err := ignoreGone(t.signal(sig))
+	err := ignoreGone(t.Signal(sig))
 	_, continueErr := t.signalAll(ctx, syscall.SIGCONT)
 	return errs.Join(err, continueErr)
 }
 
 // signalAll also thaws the task's own cgroup, and reports whether it found no process. If it
 // has to wait for descriptors, the main process gets the signals at once, and again later.
-func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) (empty bool, err error) {
+func (t *kernelTask) signalAll(ctx context.Context, sigs ...syscall.Signal) (empty bool, err error) {
 	var refused []error
 	inCgroup := func(g *cgfs.Group) error {
 		if populated, err := g.Populated(); !populated && !errors.Is(err, fs.ErrPermission) {
@@ -89,7 +89,7 @@ func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) (empty boo
 		if sys.OutOfDescriptors(err) && !waited {
 			waited = true
 			for _, sig := range sigs {
-				refused = append(refused, ignoreGone(t.signal(sig)))
+				refused = append(refused, ignoreGone(t.Signal(sig)))
 			}
 		}
 		return err
@@ -97,7 +97,7 @@ func (t *Task) signalAll(ctx context.Context, sigs ...syscall.Signal) (empty boo
 	return empty, errs.Join(append(refused, err, t.family.Signal(ctx, members, sigs...))...)
 }
 
-func (t *Task) waitEmpty(ctx context.Context) error {
+func (t *kernelTask) waitEmpty(ctx context.Context) error {
 	var owns bool
 	err := sys.AwaitDescriptors(ctx, func() (err error) {
 		owns, err = t.ownsCgroup()
@@ -123,7 +123,7 @@ func (t *Task) waitEmpty(ctx context.Context) error {
 }
 
 // awaitSuccessor returns when the cgroup is known to be another task's, or ctx ends.
-func (t *Task) awaitSuccessor(ctx context.Context) {
+func (t *kernelTask) awaitSuccessor(ctx context.Context) {
 	for tick := time.Tick(250 * time.Millisecond); ; {
 		select {
 		case <-ctx.Done():

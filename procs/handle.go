@@ -3,8 +3,11 @@ package procs
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 
 	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
@@ -28,6 +31,10 @@ func (h Handle) Process() Process {
 // Equal reports whether two handles name the same task.
 func (h Handle) Equal(other Handle) bool {
 	return h.Process() == other.Process() && (h.record == nil || h.record.ID == other.record.ID)
+}
+
+func (h Handle) wrap(op string, err error) error {
+	return wrap(op, "task "+strconv.Itoa(h.Process().PID), err)
 }
 
 // MarshalJSON encodes the handle; the zero Handle is null.
@@ -76,19 +83,32 @@ func newAttachOptions(opts []AttachOption) (o attachOptions) {
 // signal. If the main process has ended, Wait returns at once: with the exit
 // that a supervisor recorded, even before a reboot, or else with -1. If there
 // is neither a record nor any process left to stop, the error is [ErrGone].
-func Attach(ctx context.Context, h Handle, opts ...AttachOption) (*Task, error) {
-	if h.record == nil {
+func Attach(ctx context.Context, handle Handle, opts ...AttachOption) (*Task, error) {
+	return new(Host).Attach(ctx, handle, opts...)
+}
+
+// Attach is the function [Attach], on h.
+func (h *Host) Attach(ctx context.Context, handle Handle, opts ...AttachOption) (*Task, error) {
+	if handle.record == nil {
 		return nil, wrap("attach to", "the zero handle", ErrBadHandle)
 	}
-	t, err := attach(ctx, h.record, newAttachOptions(opts))
-	return t, (&Task{record: h.record}).wrap("attach to", err)
+	t, err := newTask(h.machine().Attach(ctx, handle.record, newAttachOptions(opts).helper))
+	return t, handle.wrap("attach to", err)
 }
 
 // Recover is Attach for a caller that has only the task's state directory, as
 // after dying in the middle of Start. It waits for a start that is under way.
 // The error matches [fs.ErrNotExist] if no task was started there.
 func Recover(ctx context.Context, stateDir string, opts ...AttachOption) (*Task, error) {
-	t, err := recoverTask(ctx, stateDir, newAttachOptions(opts))
+	return new(Host).Recover(ctx, stateDir, opts...)
+}
+
+// Recover is the function [Recover], on h.
+func (h *Host) Recover(ctx context.Context, stateDir string, opts ...AttachOption) (*Task, error) {
+	if err := checkDirCall(ctx, stateDir); err != nil {
+		return nil, wrap("recover", stateDir, err)
+	}
+	t, err := newTask(h.machine().Recover(ctx, stateDir, newAttachOptions(opts).helper))
 	return t, wrap("recover", stateDir, err)
 }
 
@@ -112,7 +132,15 @@ type State struct {
 // seconds or half the time that ctx has left. That State's Err then matches
 // [context.DeadlineExceeded], and the others are not affected.
 func List(ctx context.Context, parent string) ([]State, error) {
-	states, err := list(ctx, parent)
+	return new(Host).List(ctx, parent)
+}
+
+// List is the function [List], on h.
+func (h *Host) List(ctx context.Context, parent string) ([]State, error) {
+	if err := checkDirCall(ctx, parent); err != nil {
+		return nil, wrap("list", parent, err)
+	}
+	states, err := h.machine().List(ctx, parent)
 	return states, wrap("list", parent, err)
 }
 
@@ -122,7 +150,16 @@ func List(ctx context.Context, parent string) ([]State, error) {
 //
 // Records that cannot be read are an error and stay, as their task may be running.
 func Destroy(ctx context.Context, stateDir string) error {
-	return wrap("destroy", stateDir, destroy(ctx, stateDir))
+	return new(Host).Destroy(ctx, stateDir)
+}
+
+// Destroy is the function [Destroy], on h.
+func (h *Host) Destroy(ctx context.Context, stateDir string) error {
+	err := checkDirCall(ctx, stateDir)
+	if err == nil {
+		err = h.machine().Destroy(ctx, stateDir)
+	}
+	return wrap("destroy", stateDir, err)
 }
 
 // Adopt makes a task of processes that were started some other way, to be
@@ -133,9 +170,22 @@ func Destroy(ctx context.Context, stateDir string) error {
 // the zero Process picks the oldest. An empty group gives [ErrGone]. PID 1, the
 // caller and whatever holds either are refused.
 func Adopt(ctx context.Context, p Process, g *cgroupslib.Group, opts ...AttachOption) (*Task, error) {
-	t, err := adopt(ctx, p, g, newAttachOptions(opts))
+	return new(Host).Adopt(ctx, p, g, opts...)
+}
+
+// Adopt is the function [Adopt], on h.
+func (h *Host) Adopt(ctx context.Context, p Process, g *cgroupslib.Group, opts ...AttachOption) (*Task, error) {
+	t, err := newTask(h.machine().Adopt(ctx, p.id(), (*cgfs.Group)(g), newAttachOptions(opts).helper))
 	if g != nil {
 		return t, wrap("adopt cgroup", g, err)
 	}
 	return t, wrap("adopt process", p.PID, err)
+}
+
+// checkDirCall refuses the arguments of a call on a directory, if they could never work.
+func checkDirCall(ctx context.Context, path string) error {
+	if path == "" {
+		return invalid("no directory")
+	}
+	return errs.Join(checkPathLength(path), errs.NeedContext(ctx))
 }

@@ -14,19 +14,19 @@ import (
 // orphans, and exits once it is alone and the main process has been reaped.
 
 // ownInit returns the init if the caller must reap it.
-func (t *Task) ownInit() *launch.Child {
+func (t *kernelTask) ownInit() *launch.Child {
 	if t.child == nil {
 		return nil
 	}
 	return t.child.Init
 }
 
-func (t *Task) isInit(s proc.Stat) bool {
+func (t *kernelTask) isInit(s proc.Stat) bool {
 	init := t.record.Init
 	return init != nil && s.PID == init.PID && s.Start == init.Start
 }
 
-func (t *Task) initLives() bool {
+func (t *kernelTask) initLives() bool {
 	if t.record.Init == nil {
 		return false
 	}
@@ -36,7 +36,7 @@ func (t *Task) initLives() bool {
 
 // killInit has the kernel kill all that is in the namespace. It ignores errors, since the
 // task's processes are killed one by one as well.
-func (t *Task) killInit() {
+func (t *kernelTask) killInit() {
 	if own := t.ownInit(); own != nil {
 		_ = own.Signal(unix.SIGKILL)
 	} else if t.record.Init != nil {
@@ -46,7 +46,7 @@ func (t *Task) killInit() {
 
 // awaitInit waits for an init that has been killed. It gives up after a while, since the
 // kernel keeps one for as long as anybody fails to reap a process of its namespace.
-func (t *Task) awaitInit(ctx context.Context) {
+func (t *kernelTask) awaitInit(ctx context.Context) {
 	if t.record.Init != nil && t.ownInit() == nil { // else watch waits
 		_, _ = sys.PollFor(ctx, supervisorTimeout, func() (gone bool, _ error) {
 			inTurn(func() {
@@ -58,7 +58,7 @@ func (t *Task) awaitInit(ctx context.Context) {
 	}
 }
 
-func (t *Task) reapInit() {
+func (t *kernelTask) reapInit() {
 	if own := t.ownInit(); own != nil {
 		_, _ = own.Reap() // its status does not matter
 	}

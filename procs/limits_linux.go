@@ -2,7 +2,6 @@ package procs
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 
 	"github.com/corral/corral/internal/cgfs"
@@ -19,17 +18,8 @@ func (s *Spec) limits() job.Limits {
 	return limits
 }
 
-func (s *Spec) checkLimits() error {
-	if s.Timeout < 0 || s.CPUTime < 0 || s.LimitGrace < 0 {
-		return invalid("Timeout (%v), CPUTime (%v) and LimitGrace (%v) must not be negative", s.Timeout, s.CPUTime, s.LimitGrace)
-	}
-	if s.LimitSignal != nil {
-		if _, err := checkSignal(s.LimitSignal); err != nil {
-			return fmt.Errorf("LimitSignal: %w", err)
-		} else if s.LimitGrace == 0 {
-			return invalid("LimitSignal needs a LimitGrace")
-		}
-	}
+// checkCPUTime refuses a limit that could not be enforced.
+func (s *Spec) checkCPUTime() error {
 	if s.CPUTime == 0 {
 		return nil
 	}

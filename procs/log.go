@@ -33,6 +33,14 @@ type logOptions struct {
 	task         *Task
 }
 
+// ended reports whether there is no more output to wait for.
+func (o logOptions) ended() (bool, error) {
+	if !o.follow || isClosed(o.task.inner.Logged()) {
+		return true, nil
+	}
+	return false, o.task.check()
+}
+
 // Tail begins with the last so many lines.
 func Tail(lines int) LogOption { return func(o *logOptions) { o.tail, o.lines = true, lines } }
 
@@ -45,21 +53,31 @@ func Follow(task *Task) LogOption { return func(o *logOptions) { o.follow, o.tas
 // meanwhile; a reader so slow that files are removed before it gets to them goes on with
 // the oldest that is left. The context does not interrupt a Write of w.
 func ReadLog(ctx context.Context, path string, w io.Writer, opts ...LogOption) error {
+	return new(Host).ReadLog(ctx, path, w, opts...)
+}
+
+// ReadLog is the function [ReadLog], on h.
+func (h *Host) ReadLog(ctx context.Context, path string, w io.Writer, opts ...LogOption) error {
 	var o logOptions
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
 		}
 	}
+	absolute, pathErr := logPath(path)
 	err := errs.CheckContext(ctx)
 	switch {
 	case err != nil:
 	case w == nil || o.lines < 0:
 		err = invalid("the writer is nil, or the number of lines is negative")
-	case o.follow && (o.task == nil || o.task.record == nil):
+	case o.follow && o.task.isZero():
 		err = errNoTask
+	case pathErr != nil:
+		err = pathErr
+	case o.tail:
+		err = h.machine().ReadLog(ctx, absolute, w, o.lines, o.ended)
 	default:
-		err = readLog(ctx, path, w, o)
+		err = h.machine().ReadLog(ctx, absolute, w, -1, o.ended)
 	}
 	return wrap("read log", cgfs.Short(path), err)
 }

@@ -1,9 +1,7 @@
 package procs
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -15,50 +13,8 @@ import (
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
-const defaultLogBytes, defaultLogFiles = 10 << 20, 10
-
 // logs returns the logs by descriptor.
 func (s *Spec) logs() [3]*Log { return [3]*Log{nil, s.StdoutLog, s.StderrLog} }
-
-// checkLogs replaces the logs with complete copies, and with one if they are the same.
-func (s *Spec) checkLogs() (err error) {
-	if s.StdoutLog != nil && !isNull(s.Stdout) || s.StderrLog != nil && !isNull(s.Stderr) {
-		return invalid("a stream has both a writer and a Log")
-	}
-	if s.StdoutLog, err = s.StdoutLog.complete(); err != nil {
-		return fmt.Errorf("StdoutLog: %w", err)
-	}
-	if s.StderrLog, err = s.StderrLog.complete(); err != nil {
-		return fmt.Errorf("StderrLog: %w", err)
-	}
-	out, errLog := s.StdoutLog, s.StderrLog
-	if out == nil || errLog == nil || filepath.Clean(out.Path) != filepath.Clean(errLog.Path) {
-		return nil
-	}
-	if out.MaxBytes != errLog.MaxBytes || out.MaxFiles != errLog.MaxFiles {
-		return invalid("StdoutLog and StderrLog have the same Path, but different bounds")
-	}
-	s.StderrLog = out
-	return nil
-}
-
-func (l *Log) complete() (*Log, error) {
-	if l == nil {
-		return nil, nil
-	}
-	if l.MaxBytes < 0 || l.MaxFiles < 0 || l.MaxFiles > output.MaxFiles {
-		return nil, invalid("MaxBytes (%d) is negative, or MaxFiles (%d) is not from 0 to %d", l.MaxBytes, l.MaxFiles, output.MaxFiles)
-	}
-	path, err := logPath(l.Path)
-	return &Log{path, cmp.Or(l.MaxBytes, defaultLogBytes), cmp.Or(l.MaxFiles, defaultLogFiles)}, err
-}
-
-func logPath(path string) (string, error) {
-	if _, name := filepath.Split(path); name == "" || name == "." || name == ".." {
-		return "", invalid("the path %.64q names no file", path)
-	}
-	return launch.Absolute(path)
-}
 
 // logDirs returns the directories that the logs are in.
 func (s *Spec) logDirs() (dirs []string) {
@@ -119,18 +75,6 @@ func (s *streams) pipeToLog(p *launch.Program, l *Log, supervised bool) (launch.
 	return theirs, nil
 }
 
-func readLog(ctx context.Context, path string, w io.Writer, o logOptions) error {
-	path, err := logPath(path)
-	if err != nil {
-		return err
-	}
-	if !o.tail {
-		o.lines = -1
-	}
-	return output.ReadLog(ctx, path, w, o.lines, func() (bool, error) {
-		if !o.follow || isClosed(o.task.judged) {
-			return true, nil
-		}
-		return false, o.task.check()
-	})
+func (kernel) ReadLog(ctx context.Context, path string, w io.Writer, lines int, ended func() (bool, error)) error {
+	return output.ReadLog(ctx, path, w, lines, ended)
 }

@@ -28,6 +28,11 @@ type Support struct {
 // Probe finds out by trying, in children that run no program. It
 // fails on a host without pidfds or a usable /proc.
 func Probe(ctx context.Context) (Support, error) {
-	s, err := probe(ctx)
+	return new(Host).Probe(ctx)
+}
+
+// Probe is the function [Probe], on h.
+func (h *Host) Probe(ctx context.Context) (Support, error) {
+	s, err := h.machine().Probe(ctx)
 	return s, wrap("probe", "host", err)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/corral/corral/procs/sandbox"
 )
 
-func probe(ctx context.Context) (s Support, err error) {
+func (kernel) Probe(ctx context.Context) (s Support, err error) {
 	if err := errs.CheckContext(ctx); err != nil {
 		return s, err
 	}

@@ -3,6 +3,7 @@ package procs
 import (
 	"context"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/proc"
 )
 
@@ -24,10 +25,15 @@ func publicID(id proc.ID) Process { return Process{id.Boot, id.PID, id.Start, id
 // [ErrGone] if there is none, or if pid is a thread's, and matches
 // [fs.ErrInvalid] if pid is not positive.
 func Find(pid int) (Process, error) {
+	return new(Host).Find(pid)
+}
+
+// Find is the function [Find], on h.
+func (h *Host) Find(pid int) (Process, error) {
 	if pid <= 0 {
 		return Process{}, wrap("find process", pid, invalid("not a PID"))
 	}
-	id, err := proc.Identify(pid)
+	id, err := h.machine().Find(pid)
 	return publicID(id), wrap("find process", pid, err)
 }
 
@@ -39,5 +45,18 @@ func Find(pid int) (Process, error) {
 // It returns nil if p is gone. PID 1, a kernel thread, the caller and its
 // ancestors are refused with an error that matches [fs.ErrInvalid].
 func KillTree(ctx context.Context, p Process) error {
-	return wrap("kill the tree of process", p.PID, killTree(ctx, p))
+	return new(Host).KillTree(ctx, p)
+}
+
+// KillTree is the function [KillTree], on h.
+func (h *Host) KillTree(ctx context.Context, p Process) error {
+	err := errs.NeedContext(ctx)
+	if err == nil {
+		err = h.machine().KillTree(ctx, p.id())
+	}
+	return wrap("kill the tree of process", p.PID, err)
+}
+
+func (p Process) id() proc.ID {
+	return proc.ID{Boot: p.BootID, PID: p.PID, Start: p.StartTicks, Inode: p.Inode}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
+	"strings"
 	"syscall"
 )
 
@@ -16,7 +18,12 @@ import (
 // Anything else, including "" and "0", is an error that matches [fs.ErrInvalid].
 // Off Linux the error matches [errors.ErrUnsupported].
 func ParseSignal(name string) (syscall.Signal, error) {
-	sig, err := lookupSignal(name)
+	return new(Host).ParseSignal(name)
+}
+
+// ParseSignal is the function [ParseSignal], on h.
+func (h *Host) ParseSignal(name string) (syscall.Signal, error) {
+	sig, err := h.machine().ParseSignal(name)
 	if err != nil {
 		return 0, fmt.Errorf("procs: parse signal %.32q: %w", name, err)
 	}
@@ -47,7 +54,7 @@ func (t *Task) ForwardSignals(signals ...os.Signal) (stop func(), err error) {
 
 	caught := make(chan os.Signal, 128) // package signal drops what does not fit
 	signal.Notify(caught, signals...)
-	ctx, cancel := context.WithCancel(t.open)
+	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -56,6 +63,8 @@ func (t *Task) ForwardSignals(signals ...os.Signal) (stop func(), err error) {
 			select {
 			case sig := <-caught:
 				_ = t.Signal(sig)
+			case <-t.inner.Closed():
+				return
 			case <-ctx.Done():
 				return
 			}
@@ -65,4 +74,19 @@ func (t *Task) ForwardSignals(signals ...os.Signal) (stop func(), err error) {
 		cancel()
 		<-done
 	}, nil
+}
+
+func checkSignal(sig os.Signal) (syscall.Signal, error) {
+	n, ok := sig.(syscall.Signal)
+	if !ok || n < 0 || n > sigRTMax() {
+		return 0, invalid("%v is no signal", sig)
+	}
+	return n, nil
+}
+
+func sigRTMax() syscall.Signal {
+	if strings.HasPrefix(runtime.GOARCH, "mips") {
+		return 127
+	}
+	return 64
 }

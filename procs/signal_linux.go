@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,14 +16,7 @@ import (
 // sigRTMin leaves out the two real-time signals that glibc keeps for itself.
 const sigRTMin syscall.Signal = 34
 
-func sigRTMax() syscall.Signal {
-	if strings.HasPrefix(runtime.GOARCH, "mips") {
-		return 127
-	}
-	return 64
-}
-
-func lookupSignal(name string) (syscall.Signal, error) {
+func (kernel) ParseSignal(name string) (syscall.Signal, error) {
 	// Not strings.ToUpper, which makes ASCII of some other letters.
 	upper := strings.Map(func(r rune) rune {
 		if 'a' <= r && r <= 'z' {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/sandbox"
 )
 
@@ -167,7 +168,17 @@ const RlimitInfinity uint64 = math.MaxUint64
 // The error is a [*StartError]. Among its causes are [ErrOccupied],
 // [cgroupslib.ErrGone], [cgroupslib.ErrFrozen], [sandbox.ErrNotAllowed], and
 // [fs.ErrInvalid] for a bad spec.
-func Start(ctx context.Context, spec Spec) (*Task, error) { return start(ctx, spec) }
+func Start(ctx context.Context, spec Spec) (*Task, error) {
+	return new(Host).Start(ctx, spec)
+}
+
+// Start is the function [Start], on h.
+func (h *Host) Start(ctx context.Context, spec Spec) (*Task, error) {
+	if err := spec.check(); err != nil {
+		return nil, newStartError(spec.Argv, err)
+	}
+	return newTask(h.machine().Start(ctx, spec))
+}
 
 // Command is a second program to run beside a task. The fields are as in [Spec],
 // except that a nil Env and an empty Dir stand for those of the task's Spec. If
@@ -196,7 +207,10 @@ type Command struct {
 // from [Adopt] is refused, since its sandbox cannot be known. So is one that a
 // later release started with a setting that this one does not know.
 func (t *Task) Exec(ctx context.Context, cmd Command) (*Task, error) {
-	return t.exec(ctx, cmd)
+	if err := t.check(); err != nil {
+		return nil, newStartError(cmd.Argv, launch.Fail(launch.StepJoin, err))
+	}
+	return newTask(t.inner.Exec(ctx, cmd))
 }
 
 // OpenLog opens a FIFO or a file for a task's output; a file is made if need be,
@@ -208,6 +222,11 @@ func (t *Task) Exec(ctx context.Context, cmd Command) (*Task, error) {
 // reopen it as /dev/stdout or /dev/stderr, and in one that can, "echo x >/dev/stderr"
 // truncates it. A [Log] has none of these faults.
 func OpenLog(path string) (*os.File, error) {
-	f, err := openLog(path)
+	return new(Host).OpenLog(path)
+}
+
+// OpenLog is the function [OpenLog], on h.
+func (h *Host) OpenLog(path string) (*os.File, error) {
+	f, err := h.machine().OpenLog(path)
 	return f, wrap("open log", path, err)
 }

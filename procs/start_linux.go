@@ -27,7 +27,7 @@ const busyTimeout = time.Second
 // A starter holds what one start has acquired so far.
 type starter struct {
 	spec    Spec
-	beside  *Task // set for Exec
+	beside  *kernelTask // set for Exec
 	record  *taskstate.Task
 	program launch.Program
 
@@ -40,12 +40,12 @@ type starter struct {
 	child      *launch.Child // the main process, or its supervisor
 }
 
-func start(ctx context.Context, spec Spec) (*Task, error) {
+func (kernel) Start(ctx context.Context, spec Spec) (machineTask, error) {
 	s := &starter{spec: spec}
 	return s.run(ctx, func() error { return s.spec.configure(&s.program) })
 }
 
-func (s *starter) run(ctx context.Context, configure func() error) (*Task, error) {
+func (s *starter) run(ctx context.Context, configure func() error) (machineTask, error) {
 	defer s.release()
 	s.record = &taskstate.Task{Version: taskstate.Version, ID: rand.Text()}
 	if err := errs.CheckContext(ctx); err != nil {
@@ -62,7 +62,7 @@ func (s *starter) run(ctx context.Context, configure func() error) (*Task, error
 		err = s.confirm(ctx)
 	}
 	if err != nil {
-		if s.beside.check() == nil && ctx.Err() == nil && errors.Is(s.beside.checkRunning(), ErrGone) && !errors.Is(err, fs.ErrInvalid) {
+		if s.beside != nil && s.beside.check() == nil && ctx.Err() == nil && errors.Is(s.beside.checkRunning(), ErrGone) && !errors.Is(err, fs.ErrInvalid) {
 			err = launch.Fail(launch.StepJoin, ErrGone) // and its namespaces with it
 		}
 		rollbackErr := s.rollBack(ctx)
@@ -72,18 +72,12 @@ func (s *starter) run(ctx context.Context, configure func() error) (*Task, error
 }
 
 func (s *starter) fail(err, rollbackErr error) error {
-	e := &StartError{Step: launch.StepSpec, Err: err}
-	if step, ok := errors.AsType[*launch.StepError](err); ok {
-		e.Step, e.Err = step.Step, step.Err
-	}
+	e := newStartError(s.spec.Argv, err)
 	if e.Step == launch.StepUser {
 		e.Err = sys.NameUnitSetting(e.Err, sys.CapSetUID|sys.CapSetGID)
 	}
 	if rollbackErr != nil {
 		e.Err = errs.Join(e.Err, fmt.Errorf("roll back: %w", rollbackErr))
-	}
-	if len(s.spec.Argv) > 0 {
-		e.Program = s.spec.Argv[0]
 	}
 	return e
 }
@@ -202,12 +196,12 @@ func (s *starter) confirm(ctx context.Context) error {
 }
 
 // commit hands the processes over to a Task.
-func (s *starter) commit() *Task {
+func (s *starter) commit() *kernelTask {
 	main, supervisor := s.child.FD, (*proc.FD)(nil)
 	if s.supervisor != nil {
 		main, supervisor = s.supervisor.Main, s.child.FD
 	}
-	t := newTask(s.record, (*cgfs.Group)(s.spec.Cgroup), main, supervisor)
+	t := newKernelTask(s.record, (*cgfs.Group)(s.spec.Cgroup), main, supervisor)
 	t.child, t.helper, t.env, t.beside, t.streams = s.child, s.spec.Helper, s.program.Env, s.beside, &s.streams
 	s.program.Files.Close() // the task's ends of the pipes, so that they can reach their end
 	s.streams.start()

@@ -11,19 +11,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/taskstate"
 )
-
-// checkDirCall refuses the arguments of a call on a directory, if they could never work.
-func checkDirCall(ctx context.Context, path string) error {
-	if path == "" {
-		return invalid("no directory")
-	}
-	return errs.Join(checkPathLength(path), errs.NeedContext(ctx))
-}
 
 // readRecord makes the record point to where it was found, which may have moved.
 func readRecord(dir *taskstate.Dir, path string) (*taskstate.Task, error) {
@@ -52,24 +43,18 @@ func loadRecord(ctx context.Context, path string) (*taskstate.Task, error) {
 	}, nil)
 }
 
-func recoverTask(ctx context.Context, path string, o attachOptions) (*Task, error) {
-	if err := checkDirCall(ctx, path); err != nil {
-		return nil, err
-	}
+func (k kernel) Recover(ctx context.Context, path, helper string) (machineTask, error) {
 	record, err := loadRecord(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	return attach(ctx, record, o)
+	return k.Attach(ctx, record, helper)
 }
 
 // listTimeout is how long List waits for one directory.
 const listTimeout = 3 * time.Second
 
-func list(ctx context.Context, parent string) ([]State, error) {
-	if err := checkDirCall(ctx, parent); err != nil {
-		return nil, err
-	}
+func (kernel) List(ctx context.Context, parent string) ([]State, error) {
 	entries, err := getFromDisk(ctx, parent, func() ([]fs.DirEntry, error) { return os.ReadDir(parent) }, nil)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -124,12 +109,12 @@ func (s *State) read(ctx context.Context) error {
 		}
 	}
 	// The supervisor may be writing the record just now.
-	t, err := attach(ctx, record, attachOptions{})
+	t, err := kernel{}.Attach(ctx, record, "")
 	if err != nil {
 		return cmp.Or(ignoreGone(err), errLost)
 	}
-	defer t.close()
-	exit, _ := t.Exit()
+	defer t.Close()
+	exit, _ := t.Result()
 	if exit.Code == taskstate.Unknown {
 		return errLost
 	}
@@ -143,10 +128,7 @@ const destroyDiskTimeout = time.Second
 // Each Destroy holds descriptors while it waits for more, so only some run at once.
 var destroyTurns = sys.NewTurns(16)
 
-func destroy(ctx context.Context, path string) error {
-	if err := checkDirCall(ctx, path); err != nil {
-		return err
-	}
+func (kernel) Destroy(ctx context.Context, path string) error {
 	defer destroyTurns.Take()()
 	return sys.AwaitDescriptors(ctx, func() error { return destroyOnce(ctx, path) })
 }
@@ -196,8 +178,8 @@ func killRecorded(ctx context.Context, record *taskstate.Task) error {
 	if err != nil {
 		return err
 	}
-	defer t.close()
-	_, err = t.stop(ctx, syscall.SIGKILL, 0, stopOptions{})
+	defer t.Close()
+	_, err = t.Stop(ctx, syscall.SIGKILL, 0, false)
 	return err
 }
 
@@ -207,7 +189,7 @@ func hasProcesses(ctx context.Context, record *taskstate.Task) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	defer t.close()
+	defer t.Close()
 	if left, err := t.members(); err != nil || len(left) > 0 {
 		return true, err
 	}

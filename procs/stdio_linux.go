@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"reflect"
 	"strings"
 	"time"
 
@@ -23,8 +22,6 @@ import (
 // writerTimeout is how long a caller's Write may hold up letting go of a task.
 const writerTimeout = time.Second
 
-var streamNames = [3]string{"Stdin", "Stdout", "Stderr"}
-
 // streams are the caller's ends of a task's pipes or terminal. A nil value has none.
 type streams struct {
 	stdin      io.Reader
@@ -37,14 +34,6 @@ type streams struct {
 	fed        chan struct{} // closed when feed has returned
 	readErr    chan error    // holds stdin's failure, if any
 }
-
-// isNull is true for io.Discard, and for nil even inside a pointer type.
-func isNull(stream any) bool {
-	v := reflect.ValueOf(stream)
-	return stream == nil || v.Kind() == reflect.Pointer && v.IsNil() || same(stream, io.Discard)
-}
-
-func same(a, b any) bool { return reflect.ValueOf(a).Comparable() && a == b }
 
 // open gives the program its ends.
 func (s *streams) open(p *launch.Program, spec *Spec) (err error) {
@@ -188,7 +177,9 @@ func (s *streams) resize(size TerminalSize) error {
 	return err
 }
 
-func (t *Task) resize(size TerminalSize) error { return t.streams.resize(size) }
+func (t *kernelTask) Resize(rows, columns uint16) error {
+	return t.streams.resize(TerminalSize{rows, columns})
+}
 
 // abandon closes the streams of a task that did not start.
 func (s *streams) abandon() {
@@ -321,7 +312,7 @@ func (s *streams) detach() {
 	}
 }
 
-func openLog(path string) (*os.File, error) {
+func (kernel) OpenLog(path string) (*os.File, error) {
 	const flags = unix.O_RDWR | unix.O_APPEND | unix.O_CREAT | unix.O_NOFOLLOW | unix.O_NOCTTY | unix.O_CLOEXEC
 	for {
 		fd, err := unix.Open(path, flags, 0o600)

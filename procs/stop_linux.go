@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"syscall"
 	"time"
 
@@ -39,26 +38,14 @@ func withOvertime(ctx context.Context, extra time.Duration) (context.Context, co
 	return sys.WithDescriptorLimit(longer, ctx), func() { stop(); cancel(nil) }
 }
 
-func checkSignal(sig os.Signal) (syscall.Signal, error) {
-	n, ok := sig.(syscall.Signal)
-	if !ok || n < 0 || n > sigRTMax() {
-		return 0, invalid("%v is no signal", sig)
-	}
-	return n, nil
-}
-
-func (t *Task) signal(sig os.Signal) error {
-	n, err := checkSignal(sig)
-	if err != nil {
-		return err
-	}
+func (t *kernelTask) Signal(sig syscall.Signal) (err error) {
 	if err := t.checkRunning(); err != nil {
 		return err
 	}
-	if n == syscall.SIGKILL {
+	if sig == syscall.SIGKILL {
 		t.noteKill()
 	}
-	if err = t.main.Signal(n); errors.Is(err, fs.ErrClosed) && t.check() == nil {
+	if err = t.main.Signal(sig); errors.Is(err, fs.ErrClosed) && t.check() == nil {
 		return ErrGone // it has just been reaped
 	}
 	return err
@@ -66,7 +53,7 @@ func (t *Task) signal(sig os.Signal) error {
 
 // noteKill keeps the coming SIGKILL from being blamed on memory, here and in
 // any other process that sees the exit, unless another came first.
-func (t *Task) noteKill() {
+func (t *kernelTask) noteKill() {
 	if t.cgroup == nil || t.record.Cgroup.OOMKills == taskstate.Unknown || !alive(t.main) {
 		return
 	}
@@ -84,7 +71,7 @@ func (t *Task) noteKill() {
 
 // inCgroup runs f, and reports true, if the cgroup is still this task's. No
 // successor can start meanwhile.
-func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, error) {
+func (t *kernelTask) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, error) {
 	if t.cgroup == nil || !t.record.Cgroup.Exclusive {
 		return false, nil
 	}
@@ -104,16 +91,12 @@ func (t *Task) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (bool, e
 	return true, ignoreGone(f(hold.Group))
 }
 
-func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o stopOptions) (Exit, error) {
-	n, err := checkSignal(sig)
-	if err = errs.Join(errs.NeedContext(ctx), err); err != nil {
-		return unknownExit, err
-	}
+func (t *kernelTask) Stop(ctx context.Context, sig syscall.Signal, grace time.Duration, signalAll bool) (Exit, error) {
 	t.noteStop()
 	var askErr error
-	if n != syscall.SIGKILL && ctx.Err() == nil {
+	if sig != syscall.SIGKILL && ctx.Err() == nil {
 		graceCtx, cancel := context.WithTimeout(ctx, grace)
-		askErr = t.ask(graceCtx, n, o.all)
+		askErr = t.ask(graceCtx, sig, signalAll)
 		cancel()
 	}
 	if err := t.check(); err != nil {
@@ -151,7 +134,7 @@ func (t *Task) stop(ctx context.Context, sig os.Signal, grace time.Duration, o s
 
 // awaitJudgedInOvertime gives up early if descriptors stay short, since watch is then
 // waiting for them.
-func (t *Task) awaitJudgedInOvertime(ctx context.Context) error {
+func (t *kernelTask) awaitJudgedInOvertime(ctx context.Context) error {
 	for {
 		brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 		err := t.await(brief, t.judged)
@@ -178,7 +161,7 @@ func checkTwoDescriptors() (err error) {
 }
 
 // await waits for a stage of watch.
-func (t *Task) await(ctx context.Context, stage <-chan struct{}) error {
+func (t *kernelTask) await(ctx context.Context, stage <-chan struct{}) error {
 	select {
 	case <-stage:
 	case <-t.open.Done():
@@ -191,7 +174,7 @@ func (t *Task) await(ctx context.Context, stage <-chan struct{}) error {
 }
 
 // kill returns once the task's processes and its supervisor have exited.
-func (t *Task) kill(ctx context.Context) error {
+func (t *kernelTask) kill(ctx context.Context) error {
 	inTurn(t.noteKill)
 	t.swept.Store(true)
 	t.killInit()
@@ -214,7 +197,7 @@ func (t *Task) kill(ctx context.Context) error {
 }
 
 // killCgroup empties the task's own cgroup.
-func (t *Task) killCgroup(ctx context.Context, g *cgfs.Group) error {
+func (t *kernelTask) killCgroup(ctx context.Context, g *cgfs.Group) error {
 	// Most tasks are one process, and killing that spares listing each hierarchy. One that has
 	// left the cgroup must live until its tree has been seen.
 	inside := t.main != nil && !isClosed(t.exited) && t.heldByKernel() && g.HoldsAtTop(t.PID())
@@ -230,7 +213,7 @@ func (t *Task) killCgroup(ctx context.Context, g *cgfs.Group) error {
 	return emptyCgroup(ctx, g)
 }
 
-func (t *Task) exitsWithin(timeout time.Duration) bool {
+func (t *kernelTask) exitsWithin(timeout time.Duration) bool {
 	select {
 	case <-t.exited:
 		return true
@@ -239,7 +222,7 @@ func (t *Task) exitsWithin(timeout time.Duration) bool {
 	}
 }
 
-func (t *Task) endSupervisor(ctx context.Context) error {
+func (t *kernelTask) endSupervisor(ctx context.Context) error {
 	for alive(t.supervisor) {
 		_ = t.supervisor.Signal(syscall.SIGCONT) // if this matters, the wait fails
 		brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
@@ -259,7 +242,7 @@ func (t *Task) endSupervisor(ctx context.Context) error {
 // meetOrphans lists the session of a main process that has ended, before that is reaped: the
 // session ID cannot be reused while its leader is a zombie. There is no second chance, so it
 // waits for descriptors, unless the task is let go.
-func (t *Task) meetOrphans() []proc.Stat {
+func (t *kernelTask) meetOrphans() []proc.Stat {
 	if t.record.Init != nil {
 		return nil // it has them
 	}

@@ -1,32 +1,29 @@
 package procs
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
-	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // A Task is a main process and all that it starts. Its methods are safe for
 // concurrent use. After Close, those that act on it fail with [fs.ErrClosed].
-type Task struct {
-	record *taskstate.Task
-	cgroup *cgfs.Group // nil if there is none, or it is gone
+type Task struct{ inner machineTask }
 
-	open    context.Context // ends with Close
-	done    chan struct{}   // closed when the next two are set and output is copied
-	exit    Exit
-	exitErr error
-
-	system
+func newTask(inner machineTask, err error) (*Task, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Task{inner}, nil
 }
+
+func (t *Task) isZero() bool { return t == nil || t.inner == nil }
 
 // Containment says how surely Stop finds all of a task's processes.
 type Containment string
@@ -50,9 +47,9 @@ const (
 // check returns why the task cannot be acted on.
 func (t *Task) check() error {
 	switch {
-	case t == nil || t.record == nil:
+	case t.isZero():
 		return errNoTask
-	case t.open.Err() != nil:
+	case isClosed(t.inner.Closed()):
 		return fs.ErrClosed
 	}
 	return nil
@@ -67,7 +64,7 @@ func (t *Task) do(op string, f func() error) error {
 	return t.wrap(op, err)
 }
 
-func (t *Task) wrap(op string, err error) error { return wrap(op, "task "+strconv.Itoa(t.PID()), err) }
+func (t *Task) wrap(op string, err error) error { return t.Handle().wrap(op, err) }
 
 // PID returns the PID that the main process has, or had. Use it for display:
 // once the process has ended, it may be another's.
@@ -75,27 +72,27 @@ func (t *Task) PID() int { return t.Handle().Process().PID }
 
 // Started returns when the program began.
 func (t *Task) Started() time.Time {
-	if t == nil || t.record == nil {
+	if t.isZero() {
 		return time.Time{}
 	}
-	return t.record.Started
+	return t.inner.Record().Started
 }
 
 // Handle returns what [Attach] needs to get the task back.
 func (t *Task) Handle() Handle {
-	if t == nil {
+	if t.isZero() {
 		return Handle{}
 	}
-	return Handle{record: t.record}
+	return Handle{record: t.inner.Record()}
 }
 
 // Cgroup returns the task's cgroup, owned or borrowed as it was at the start.
 // It is nil if there was none, or if it had been removed before Attach.
 func (t *Task) Cgroup() *cgroupslib.Group {
-	if t == nil {
+	if t.isZero() {
 		return nil
 	}
-	return (*cgroupslib.Group)(t.cgroup)
+	return (*cgroupslib.Group)(t.inner.Cgroup())
 }
 
 // Containment returns the guarantee that holds now. It weakens when another
@@ -104,12 +101,18 @@ func (t *Task) Containment() Containment {
 	if t.check() != nil {
 		return ByTree
 	}
-	return t.containment()
+	return Containment(t.inner.Containment())
 }
 
 // Signal sends sig to the main process. If that has ended, the error is [ErrGone].
 func (t *Task) Signal(sig os.Signal) error {
-	return t.do("signal", func() error { return t.signal(sig) })
+	return t.do("signal", func() error {
+		n, err := checkSignal(sig)
+		if err != nil {
+			return err
+		}
+		return t.inner.Signal(n)
+	})
 }
 
 // Wait returns when the main process has ended, although others may live on.
@@ -120,32 +123,32 @@ func (t *Task) Signal(sig os.Signal) error {
 // the parent of can be known only from Linux 6.15, if its parent reaps it at
 // once.
 func (t *Task) Wait(ctx context.Context) (Exit, error) {
-	if t == nil || t.record == nil {
+	if t.isZero() {
 		return unknownExit, t.wrap("wait for", errNoTask)
 	}
 	if err := errs.NeedContext(ctx); err != nil {
 		return unknownExit, t.wrap("wait for", err)
 	}
 	select {
-	case <-t.done:
-	case <-t.open.Done():
+	case <-t.inner.Done():
+	case <-t.inner.Closed():
 	case <-ctx.Done():
 	}
-	err := t.check()
-	if exit, ok := t.Exit(); ok {
-		return exit, t.wrap("wait for", t.exitErr)
-	} else if err == nil {
-		err = ctx.Err()
+	err := cmp.Or(t.check(), ctx.Err())
+	if !isClosed(t.inner.Done()) {
+		return unknownExit, t.wrap("wait for", err)
 	}
-	return unknownExit, t.wrap("wait for", err)
+	exit, err := t.inner.Result()
+	return exit, t.wrap("wait for", err)
 }
 
 // Exit returns the result of Wait, and true, if Wait would return it at once.
 func (t *Task) Exit() (Exit, bool) {
-	if t == nil || !isClosed(t.done) {
+	if t.isZero() || !isClosed(t.inner.Done()) {
 		return unknownExit, false
 	}
-	return t.exit, true
+	exit, _ := t.inner.Result()
+	return exit, true
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -186,8 +189,11 @@ func (t *Task) Stop(ctx context.Context, sig os.Signal, grace time.Duration, opt
 		sig = syscall.SIGTERM
 	}
 	exit := unknownExit
-	err := t.do("stop", func() (err error) {
-		exit, err = t.stop(ctx, sig, grace, o)
+	err := t.do("stop", func() error {
+		n, err := checkSignal(sig)
+		if err = errs.Join(errs.NeedContext(ctx), err); err == nil {
+			exit, err = t.inner.Stop(ctx, n, grace, o.all)
+		}
 		return err
 	})
 	return exit, err
@@ -207,7 +213,7 @@ type ProcessInfo struct {
 // hides one of them, the error matches [fs.ErrPermission].
 func (t *Task) Processes() (list []ProcessInfo, err error) {
 	err = t.do("list the processes of", func() (err error) {
-		list, err = t.processes()
+		list, err = t.inner.Processes()
 		return err
 	})
 	return list, err
@@ -215,7 +221,7 @@ func (t *Task) Processes() (list []ProcessInfo, err error) {
 
 // Resize sets the size of the task's terminal, which sends it SIGWINCH.
 func (t *Task) Resize(size TerminalSize) error {
-	return t.do("resize the terminal of", func() error { return t.resize(size) })
+	return t.do("resize the terminal of", func() error { return t.inner.Resize(size.Rows, size.Columns) })
 }
 
 // Close lets go of the task. It runs on, and is reaped when it ends. From now
@@ -223,7 +229,7 @@ func (t *Task) Resize(size TerminalSize) error {
 // way gets a second to return. Closing again does nothing.
 func (t *Task) Close() error {
 	if t.check() == nil {
-		t.close()
+		t.inner.Close()
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package procs
 import (
 	"cmp"
 	"context"
+	"io/fs"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +21,16 @@ import (
 // to exit by itself.
 const supervisorTimeout = 2 * time.Second
 
-type system struct {
+// A kernelTask is the inside of a Task on Linux.
+type kernelTask struct {
+	record *taskstate.Task
+	cgroup *cgfs.Group // nil if there is none, or it is gone
+
+	open    context.Context // ends with Close
+	done    chan struct{}   // closed when the next two are set and output is copied
+	exit    Exit
+	exitErr error
+
 	// These are nil if the process was gone from the first. They belong to
 	// watch, which closes them once they have nothing more to say.
 	main, supervisor *proc.FD
@@ -31,7 +41,7 @@ type system struct {
 	streams *streams // nil after Attach
 	env     []string // likewise
 	helper  string
-	beside  *Task // the task that this one was run in by Exec
+	beside  *kernelTask // the task that this one was run in by Exec
 
 	killed  atomic.Bool // SIGKILL was sent through this value
 	swept   atomic.Bool // Stop has begun to kill what is left, commands included
@@ -41,8 +51,8 @@ type system struct {
 	watched chan struct{} // and when watch has returned
 }
 
-func newTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor *proc.FD) *Task {
-	t := &Task{record: record, cgroup: cgroup, done: make(chan struct{})}
+func newKernelTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor *proc.FD) *kernelTask {
+	t := &kernelTask{record: record, cgroup: cgroup, done: make(chan struct{})}
 	t.main, t.supervisor = main, supervisor
 	t.exited, t.judged, t.watched = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	t.open, t.letGo = context.WithCancel(context.Background())
@@ -60,6 +70,29 @@ func newTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor *proc.
 	return t
 }
 
+func (t *kernelTask) Record() *taskstate.Task { return t.record }
+func (t *kernelTask) Cgroup() *cgfs.Group     { return t.cgroup }
+func (t *kernelTask) Closed() <-chan struct{} { return t.open.Done() }
+func (t *kernelTask) Done() <-chan struct{}   { return t.done }
+func (t *kernelTask) Logged() <-chan struct{} { return t.judged }
+func (t *kernelTask) Result() (Exit, error)   { return t.exit, t.exitErr }
+
+// PID is 0 for a nil task.
+func (t *kernelTask) PID() int {
+	if t == nil {
+		return 0
+	}
+	return t.record.Process.PID
+}
+
+// check fails once the task has been closed.
+func (t *kernelTask) check() error {
+	if t.open.Err() != nil {
+		return fs.ErrClosed
+	}
+	return nil
+}
+
 // openIfThere returns nil for a process that is gone.
 func openIfThere(id proc.ID) (*proc.FD, error) {
 	fd, err := proc.Open(id)
@@ -71,7 +104,7 @@ func alive(fd *proc.FD) bool { return fd != nil && fd.Running() }
 
 // watch follows the task to its end. If the caller is not the parent, and so
 // has nothing to reap, Close ends it sooner.
-func (t *Task) watch() {
+func (t *kernelTask) watch() {
 	defer close(t.watched)
 	defer t.reapInit()
 	defer t.closeProcesses()
@@ -102,7 +135,7 @@ func (t *Task) watch() {
 }
 
 // supervisorEnds waits for a supervisor that has no process left to look after.
-func (t *Task) supervisorEnds(ctx context.Context) bool {
+func (t *kernelTask) supervisorEnds(ctx context.Context) bool {
 	if !alive(t.supervisor) {
 		return true
 	}
@@ -115,7 +148,7 @@ func (t *Task) supervisorEnds(ctx context.Context) bool {
 }
 
 // closeProcesses waits for a supervisor that is the caller's child, and reaps it.
-func (t *Task) closeProcesses() {
+func (t *kernelTask) closeProcesses() {
 	if t.main != nil {
 		t.main.Close()
 	}
@@ -126,7 +159,7 @@ func (t *Task) closeProcesses() {
 	}
 }
 
-func (t *Task) close() {
+func (t *kernelTask) Close() {
 	t.letGo()
 	t.family.Release()
 	t.streams.detach()
@@ -136,7 +169,7 @@ func (t *Task) close() {
 }
 
 // checkRunning returns ErrGone if the main process has ended.
-func (t *Task) checkRunning() error {
+func (t *kernelTask) checkRunning() error {
 	if !alive(t.main) {
 		return ErrGone
 	}
@@ -145,24 +178,26 @@ func (t *Task) checkRunning() error {
 
 // heldByKernel reports whether the task was started alone in a real cgroup. A
 // fake one can lose an orphan, and so needs the help of the process tree.
-func (t *Task) heldByKernel() bool {
+func (t *kernelTask) heldByKernel() bool {
 	return t.cgroup != nil && t.record.Cgroup.Exclusive && !t.cgroup.Fake()
 }
 
 // ownsCgroup reports whether all that is in the cgroup is this task's.
-func (t *Task) ownsCgroup() (bool, error) {
+func (t *kernelTask) ownsCgroup() (bool, error) {
 	if t.cgroup == nil || !t.record.Cgroup.Exclusive {
 		return false, nil
 	}
 	return t.hasMark(t.cgroup)
 }
 
-func (t *Task) hasMark(g *cgfs.Group) (bool, error) {
+func (t *kernelTask) hasMark(g *cgfs.Group) (bool, error) {
 	owner, err := g.Attr(cgfs.AttrTask)
 	return owner == t.record.ID, ignoreGone(err)
 }
 
-func (t *Task) containment() Containment {
+func (t *kernelTask) Containment() string { return string(t.containment()) }
+
+func (t *kernelTask) containment() Containment {
 	if owns, _ := t.ownsCgroup(); owns { // in doubt, promise less
 		return ByCgroup
 	}
@@ -175,7 +210,7 @@ func (t *Task) containment() Containment {
 	return ByTree
 }
 
-func (t *Task) processes() ([]ProcessInfo, error) {
+func (t *kernelTask) Processes() ([]ProcessInfo, error) {
 	stats, err := t.members()
 	if err = cmp.Or(err, proc.Visible(stats)); err != nil {
 		return nil, err
@@ -191,7 +226,7 @@ func (t *Task) processes() ([]ProcessInfo, error) {
 	return list, nil
 }
 
-func (t *Task) members() ([]proc.Stat, error) {
+func (t *kernelTask) members() ([]proc.Stat, error) {
 	owns, err := t.ownsCgroup()
 	if err != nil {
 		return nil, err

@@ -5,14 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/procs/internal/taskstate"
 	"github.com/corral/corral/procs/sandbox"
 )
@@ -81,27 +75,6 @@ func (p *Program) Join(pid int, stored json.RawMessage, running func() error) er
 	strict.DisallowUnknownFields() // an unknown one may be a restriction
 	if err := strict.Decode(&p.Settings); err != nil {
 		return fmt.Errorf("%w: it has a setting from a later version (%v): %w", taskstate.ErrFormat, err, errors.ErrUnsupported) //nolint:errorlint // only the text helps
-	}
-	return nil
-}
-
-// Absolute checks a path from a spec, and makes it mean the same to any process. It
-// does not clean it: "link/.." is not ".". An empty path stays empty.
-func Absolute(path string) (string, error) {
-	if path != "" && !filepath.IsAbs(path) && len(path) < unix.PathMax {
-		dir, err := unix.Getwd()
-		if err != nil {
-			return "", os.NewSyscallError("getcwd", err)
-		}
-		path = strings.TrimSuffix(dir, "/") + "/" + path
-	}
-	return path, checkText(path)
-}
-
-// checkText refuses what can be no path or name.
-func checkText(text string) error {
-	if len(text) >= unix.PathMax || strings.Contains(text, "\x00") {
-		return Fail(StepSpec, errs.Invalidf("%.64q is longer than %d bytes, or holds a NUL", text, unix.PathMax-1))
 	}
 	return nil
 }

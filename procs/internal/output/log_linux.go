@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -14,22 +13,11 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 )
 
-// MaxFiles is the most files that a log can have.
-const MaxFiles = 1000
-
 // A Log is a file that rotates: older output is in Name.1, Name.2 and so on.
 type Log struct {
 	Name     string // in its directory
 	MaxBytes int64
 	MaxFiles int
-}
-
-// nth returns the name of the file that has been rotated n times.
-func nth(name string, n int) string {
-	if n == 0 {
-		return name
-	}
-	return name + "." + strconv.Itoa(n)
 }
 
 // OpenDir opens a log's directory. All later calls go through it, so they cannot be led
