@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cgfs"
+	"github.com/corral/corral/internal/reconcile"
 )
 
 // A ReconcileOption changes how [Group.Reconcile] works, or that of a cpuset partition.
@@ -27,7 +28,9 @@ func KillInUse() ReconcileOption { return func(c *reconcileConfig) { c.Kill = tr
 // recorded it as wanted yet. The default is a minute.
 func WithGrace(d time.Duration) ReconcileOption { return func(c *reconcileConfig) { c.Grace = d } }
 
-// Report is what a reconcile did, by the children's names. Each list is sorted.
+// A Report says what one reconcile did, by the children's names. Each list is sorted, no name is
+// in two places, and a field with nothing to report is nil. It converts to netnsutil.Report,
+// whose fields mean the same.
 type Report struct {
 	// Removed were not wanted, and are gone (in a dry run, would be).
 	Removed []string
@@ -37,7 +40,8 @@ type Report struct {
 	InUse []string
 	// Missing are wanted, but not there.
 	Missing []string
-	// Failed could not be removed. Errors do not survive JSON.
+	// Failed could not be read or removed, or the context ended first. They stay for the
+	// next pass. Errors do not survive JSON.
 	Failed map[string]error
 }
 
@@ -50,15 +54,13 @@ type Report struct {
 // The pools and tasks of a cpuset partition are left alone, and are in no list. Any
 // other child must be wanted, one that holds supervisors too.
 func (g *Group) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...ReconcileOption) (Report, error) {
-	c := apply(reconcileConfig{Grace: cgfs.DefaultGrace}, opts)
+	c := apply(reconcileConfig{Grace: reconcile.DefaultGrace}, opts)
 	report, err := cgfs.Pass{
 		Policy:          c,
 		SpareStructural: true,
 		List:            g.candidates,
-		Remove: func(child cgfs.Candidate) error {
+		Remove: func(ctx context.Context, child cgfs.Candidate) error {
 			if c.Kill {
-				ctx, cancel := context.WithTimeout(ctx, cgfs.ReconcileTimeout)
-				defer cancel()
 				return child.Group.Remove(ctx)
 			}
 			return child.Group.RemoveIfEmpty()

@@ -8,6 +8,7 @@ import (
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/reconcile"
 )
 
 // Reconcile releases the tasks, sharing or reserving, that are not wanted. It
@@ -23,14 +24,14 @@ import (
 // CPUs, an owned parent gets back those that it had when the partition was made.
 // A reservation in [Status].Invalid is made exclusive again if it can be.
 func (p *Partition) Reconcile(ctx context.Context, wanted func(context.Context) ([]string, error), opts ...cgroupslib.ReconcileOption) (report cgroupslib.Report, err error) {
-	c := apply(cgfs.Policy{Grace: cgfs.DefaultGrace}, opts)
+	c := apply(cgfs.Policy{Grace: reconcile.DefaultGrace}, opts)
 	err = p.do("reconcile tasks", func() error {
 		done, err := cgfs.Pass{
 			Policy: c,
 			List:   func() ([]cgfs.Candidate, error) { return p.candidates(ctx) },
-			Remove: func(t cgfs.Candidate) error { return p.dropUnwanted(ctx, t, c.Kill) },
+			Remove: func(ctx context.Context, t cgfs.Candidate) error { return p.dropUnwanted(ctx, t, c.Kill) },
 			Finish: func(names []string) (_ []string, err error) {
-				if !c.DryRun {
+				if err = ctx.Err(); err == nil && !c.DryRun {
 					err = p.locked(ctx, (*state).followHotplug)
 				}
 				missing, lookErr := p.missing(names)
@@ -58,8 +59,6 @@ func (p *Partition) candidates(ctx context.Context) (list []cgfs.Candidate, err 
 func (p *Partition) dropUnwanted(ctx context.Context, t cgfs.Candidate, kill bool) error {
 	dir := t.Name + p.layout.suffix
 	if kill {
-		ctx, cancel := context.WithTimeout(ctx, cgfs.ReconcileTimeout)
-		defer cancel()
 		return p.killAndDrop(ctx, dir, t.Group)
 	}
 	return p.drop(ctx, dir, t.Group)

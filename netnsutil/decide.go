@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
+	"github.com/corral/corral/internal/reconcile"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
@@ -49,29 +51,29 @@ func (p *pass) open(name string, write bool) (*nameState, error) {
 	return n, nil
 }
 
-// handle decides about one name and acts on it. An error overrides the outcome.
-func (p *pass) handle(ctx context.Context, name string, wanted bool, before *snapshot) (outcome, error) {
+// handle decides about one name and acts on it. An error overrides the verdict.
+func (p *pass) handle(ctx context.Context, name string, wanted bool, before *snapshot) (reconcile.Verdict, error) {
 	if !wanted && before == nil {
 		return p.classifyNew(name)
 	}
-	absent := unrelated
+	absent := reconcile.Unrelated
 	if wanted {
-		absent = missing
+		absent = reconcile.Missing
 	}
 	n, err := p.open(name, !p.dryRun)
 	switch {
 	case errors.Is(err, nsys.ErrBusy):
-		return kept, nil
+		return reconcile.Kept, nil
 	case err != nil || n == nil:
 		return absent, err
 	}
 	defer n.close()
 	if err := n.identify(); err != nil {
-		return unrelated, err
+		return reconcile.Unrelated, err
 	}
 	if !wanted && !p.dryRun {
 		if err := n.awaitMount(ctx); err != nil {
-			return unrelated, err
+			return reconcile.Unrelated, err
 		}
 	}
 	// Without a namespace: a record of ours, or the empty file of a name to adopt.
@@ -79,16 +81,16 @@ func (p *pass) handle(ctx context.Context, name string, wanted bool, before *sna
 		n.entry.Kind == nsys.Placeholder && !n.othersRecord() && p.store.mayAdopt(name))
 	switch {
 	case n.unreadable != nil && !n.othersRecord() && (n.taken() || n.record.Version > recordVersion):
-		return unrelated, n.unreadable
+		return reconcile.Unrelated, n.unreadable
 	case n.halfDeleted() && wanted:
-		return missing, nil
+		return reconcile.Missing, nil
 	case n.owned() && wanted:
 		if n.adoptable && !p.dryRun {
-			return kept, n.file.Write(n.currentRecord().encode())
+			return reconcile.Kept, n.file.Write(n.currentRecord().encode())
 		}
-		return kept, nil
+		return reconcile.Kept, nil
 	case remains && wanted:
-		return missing, nil
+		return reconcile.Missing, nil
 	case !n.owned() && !remains:
 		if p.dryRun {
 			return absent, nil
@@ -98,32 +100,27 @@ func (p *pass) handle(ctx context.Context, name string, wanted bool, before *sna
 		}
 		return absent, n.dropStaleRecord()
 	case before.err != nil:
-		return unrelated, before.err
+		return reconcile.Unrelated, before.err
 	case before.record != n.record || before.kind != n.entry.Kind || n.adoptable && before.id != n.id:
-		return kept, nil
+		return reconcile.Kept, nil
 	case ctx.Err() != nil:
-		return unrelated, ctx.Err()
+		return reconcile.Unrelated, ctx.Err()
 	case remains:
-		return removed, p.removeRemains(ctx, n)
-	case before.age < p.grace && !n.halfDeleted():
-		return kept, nil
+		return reconcile.Removed, p.removeRemains(ctx, n)
 	}
-	err = p.removeUnwanted(ctx, n)
-	if errors.Is(err, nsys.ErrInUse) {
-		return inUse, nil
-	}
-	return removed, err
+	result := p.shared().Dispose(ctx, unwanted{p, n, before.age})
+	return result.Verdict, result.Err
 }
 
 // classifyNew reports on a name that has no snapshot, and so cannot be removed. It
 // takes no lock, which would make a concurrent pass skip the name.
-func (p *pass) classifyNew(name string) (outcome, error) {
+func (p *pass) classifyNew(name string) (reconcile.Verdict, error) {
 	data, err := p.session.Peek(name)
 	r, _ := decodeRecord(data)
 	if r.Owner == p.store.owner {
-		return kept, err
+		return reconcile.Kept, err
 	}
-	return unrelated, err
+	return reconcile.Unrelated, err
 }
 
 // removeRemains clears away the record or empty file of an unwanted name.
@@ -139,11 +136,37 @@ func (p *pass) removeRemains(ctx context.Context, n *nameState) error {
 	return n.removeRemains(ctx)
 }
 
-// removeUnwanted removes an unwanted namespace, or fails with nsys.ErrInUse.
-func (p *pass) removeUnwanted(ctx context.Context, n *nameState) error {
-	if err := p.requireEmpty(ctx, n); err != nil || p.dryRun {
-		return err
+// unwanted is a locked namespace as a [reconcile.Object].
+type unwanted struct {
+	pass *pass
+	name *nameState
+	age  time.Duration // when the pass began
+}
+
+func (u unwanted) Young() bool { return u.age < u.pass.grace && !u.name.halfDeleted() }
+
+// Occupied fails with reconcile.ErrInUse if the processes inside are never to be killed.
+func (u unwanted) Occupied() (bool, error) {
+	if occupied, err := u.name.entry.NS.Occupied(); !occupied || err != nil {
+		return false, err
 	}
+	isHost, err := u.name.entry.NS.IsHost()
+	if err == nil && (isHost || u.name.adopted()) {
+		err = reconcile.ErrInUse
+	}
+	return true, err
+}
+
+func (u unwanted) Killable() error { return u.name.entry.NS.Killable() }
+
+func (u unwanted) Kill(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, nameTimeout)
+	defer cancel()
+	return u.name.entry.NS.Kill(ctx)
+}
+
+func (u unwanted) Remove(ctx context.Context) error {
+	p, n := u.pass, u.name
 	if p.tearDown != nil {
 		// The hook, too, would remove links that others rely on.
 		shared, err := n.shared()
@@ -151,7 +174,7 @@ func (p *pass) removeUnwanted(ctx context.Context, n *nameState) error {
 			err = p.callHook(ctx, n.name, p.store.path(n.name))
 		}
 		if err == nil {
-			err = p.requireEmpty(ctx, n) // the hook may have taken long
+			err = p.shared().Vacate(ctx, u) // the hook may have taken long
 		}
 		if err != nil {
 			return err
@@ -160,26 +183,6 @@ func (p *pass) removeUnwanted(ctx context.Context, n *nameState) error {
 	ctx, cancel := context.WithTimeout(ctx, nameTimeout)
 	defer cancel()
 	return n.remove(ctx)
-}
-
-// requireEmpty makes sure that no process is inside, or fails with nsys.ErrInUse.
-func (p *pass) requireEmpty(ctx context.Context, n *nameState) error {
-	ns := n.entry.NS
-	if occupied, err := ns.Occupied(); !occupied || err != nil {
-		return err
-	}
-	isHost, err := ns.IsHost()
-	switch {
-	case err != nil:
-		return err
-	case isHost || !p.kill || n.adopted():
-		return nsys.ErrInUse
-	case p.dryRun:
-		return ns.Killable()
-	}
-	ctx, cancel := context.WithTimeout(ctx, nameTimeout)
-	defer cancel()
-	return ns.Kill(ctx)
 }
 
 func (p *pass) callHook(ctx context.Context, name, path string) error {

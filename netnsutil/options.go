@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/reconcile"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
@@ -101,16 +102,13 @@ func WithTearDown(hook func(ctx context.Context, name, path string) error) Recon
 func WithConcurrency(n int) ReconcileOption { return func(p *policy) { p.workers = n } }
 
 func newPolicy(opts []ReconcileOption) (policy, error) {
-	p := policy{grace: time.Minute, workers: 128}
+	p := policy{grace: reconcile.DefaultGrace, workers: 128}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&p)
 		}
 	}
-	switch {
-	case p.grace < 0:
-		return p, errs.Invalidf("negative grace period")
-	case p.workers < 1 || p.workers > 1024:
+	if p.workers < 1 || p.workers > 1024 {
 		return p, errs.Invalidf("concurrency must be from 1 to 1024")
 	}
 	return p, nil

@@ -3,17 +3,18 @@ package netnsutil
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/corral/corral/backoff"
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/reconcile"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
-// A Report says what one pass of [Store.Reconcile] did. Each list is sorted, and
-// no name is in two places. Others' namespaces are left out.
+// A Report says what one reconcile did, by the names of this owner's namespaces. Each list
+// is sorted, no name is in two places, and a field with nothing to report is nil. It converts
+// to cgroupslib.Report, whose fields mean the same.
 type Report struct {
 	// Removed names were not wanted and are gone, or would be but for [DryRun].
 	Removed []string
@@ -24,7 +25,8 @@ type Report struct {
 	// Missing names are wanted, but hold no namespace of this owner's, or a
 	// half-deleted one, which [Store.Ensure] replaces.
 	Missing []string
-	// Failed names stay for the next pass.
+	// Failed names could not be read or removed, or the context ended first. They stay for
+	// the next pass. Errors do not survive JSON.
 	Failed map[string]error
 }
 
@@ -81,15 +83,10 @@ type pass struct {
 	session nsys.Session
 }
 
-type outcome int
-
-const (
-	unrelated outcome = iota
-	removed
-	kept
-	inUse
-	missing
-)
+// shared is the part of the policy that every kind of reconcile has.
+func (p policy) shared() reconcile.Policy {
+	return reconcile.Policy{DryRun: p.dryRun, Kill: p.kill, Grace: p.grace}
+}
 
 // A snapshot is a name as it was before wanted was called. Only what has not
 // changed since can be removed: wanted cannot be expected to know of the rest.
@@ -102,10 +99,10 @@ type snapshot struct {
 }
 
 func (s *Store) newPass(ctx context.Context, wanted func(context.Context) ([]string, error), opts []ReconcileOption) (*pass, error) {
-	if wanted == nil {
-		return nil, errs.Invalidf("nil wanted function")
-	}
 	policy, err := newPolicy(opts)
+	if err == nil {
+		err = policy.shared().Check(ctx, wanted)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -122,60 +119,43 @@ func (s *Store) reconcile(ctx context.Context, wanted func(context.Context) ([]s
 		return Report{}, err
 	}
 	defer p.session.Close()
-	before, err := p.snapshotAll(ctx)
-	if err != nil {
-		return Report{}, err
-	}
-	want, err := wanted(ctx)
-	if err != nil {
-		return Report{}, fmt.Errorf("wanted: %w", err)
-	}
-	isWanted := make(map[string]bool, len(want))
-	for _, name := range want {
-		// A caller that lists paths for names would otherwise lose everything.
-		if err := checkName(name); err != nil {
-			return Report{}, fmt.Errorf("wanted %.300q: %w", name, err)
-		}
-		isWanted[name] = true
-	}
-	names, err := p.session.Names()
-	if err != nil {
-		return Report{}, err
-	}
-	names = sortedSet(slices.Concat(names, want))
-	outcomes, failures := make([]outcome, len(names)), slices.Repeat([]error{errAbandoned}, len(names))
-	nsys.Each(len(names), p.workers, func(i int) error {
-		name := names[i]
-		// A removal that ran out of descriptors may have changed the record. The second
-		// try then leaves the name to the next pass, and the first one's error stands.
-		removing := outcomes[i] == removed
-		if outcome, err := p.handle(ctx, name, isWanted[name], before[name]); !removing || outcome != kept {
-			outcomes[i], failures[i] = outcome, err
-		}
-		return failures[i]
-	})
-	return summarize(names, outcomes, failures)
+	report, err := reconcile.Pass[map[string]*snapshot]{
+		Policy:    p.shared(),
+		List:      func() (map[string]*snapshot, error) { return p.snapshotAll(ctx) },
+		CheckName: checkName,
+		Settle: func(before map[string]*snapshot, wanted []string) (map[string]reconcile.Result, error) {
+			return p.settle(ctx, before, wanted)
+		},
+	}.Run(ctx, wanted)
+	return Report(report), err
 }
 
 // errAbandoned is the result for a name whose worker never came back with one.
 var errAbandoned = errors.New("a callback ended its goroutine")
 
-func summarize(names []string, outcomes []outcome, failures []error) (Report, error) {
-	var r Report
-	var all []error
-	lists := map[outcome]*[]string{removed: &r.Removed, kept: &r.Kept, inUse: &r.InUse, missing: &r.Missing}
-	for i, name := range names {
-		if failures[i] != nil {
-			if r.Failed == nil {
-				r.Failed = map[string]error{}
-			}
-			r.Failed[name] = failures[i]
-			all = append(all, fmt.Errorf("%s: %w", name, failures[i]))
-		} else if list := lists[outcomes[i]]; list != nil {
-			*list = append(*list, name)
-		}
+// settle handles the names that exist or are wanted, many at a time.
+func (p *pass) settle(ctx context.Context, before map[string]*snapshot, wanted []string) (map[string]reconcile.Result, error) {
+	names, err := p.session.Names()
+	if err != nil {
+		return nil, err
 	}
-	return r, errs.Join(all...)
+	names = sortedSet(slices.Concat(names, wanted))
+	results := slices.Repeat([]reconcile.Result{{Err: errAbandoned}}, len(names))
+	nsys.Each(len(names), p.workers, func(i int) error {
+		_, isWanted := slices.BinarySearch(wanted, names[i])
+		// A removal that ran out of descriptors may have changed the record. The second
+		// try then leaves the name to the next pass, and the first one's error stands.
+		removing := results[i].Verdict == reconcile.Removed
+		if verdict, err := p.handle(ctx, names[i], isWanted, before[names[i]]); !removing || verdict != reconcile.Kept {
+			results[i] = reconcile.Result{Verdict: verdict, Err: err}
+		}
+		return results[i].Err
+	})
+	byName := make(map[string]reconcile.Result, len(names))
+	for i, name := range names {
+		byName[name] = results[i]
+	}
+	return byName, nil
 }
 
 func (p *pass) snapshotAll(ctx context.Context) (map[string]*snapshot, error) {

@@ -3,33 +3,22 @@ package cgfs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/corral/corral/internal/errs"
+	"github.com/corral/corral/internal/reconcile"
 )
 
-// Policy is what the caller of a reconcile may choose.
-type Policy struct {
-	DryRun, Kill bool
-	Grace        time.Duration
-}
+// Policy is what the options of cgroupslib set. Released API refers to it by this name.
+type Policy reconcile.Policy
 
-// DefaultGrace is the age below which a group is kept, unless the caller chooses.
-const DefaultGrace = time.Minute
-
-// ReconcileTimeout is how long a reconcile waits for one group's processes to die.
-const ReconcileTimeout = 5 * time.Second
-
-// Report is documented where cgroupslib exports its twin.
-type Report struct {
-	Removed, Kept, InUse, Missing []string
-	Failed                        map[string]error
-}
+// killTimeout is how long a reconcile waits for one group's processes to die.
+const killTimeout = 5 * time.Second
 
 // A Candidate is a group that a reconcile may remove, or why it could not be opened.
 type Candidate struct {
@@ -38,134 +27,74 @@ type Candidate struct {
 	Err   error
 }
 
-// A Pass removes the candidates that are not wanted.
+// A Pass is a reconcile of cgroups: a group's children, or a partition's tasks.
 type Pass struct {
 	Policy
 	// SpareStructural leaves groups that have AttrStructural alone, and unreported.
 	SpareStructural bool
-	// List returns the candidates, sorted by name.
+	// List returns the candidates.
 	List func() ([]Candidate, error)
 	// Remove removes one. Unless Kill is set, it fails with EBUSY on a group in use.
-	Remove func(Candidate) error
+	Remove func(context.Context, Candidate) error
 	// Finish runs last, and returns those of the sorted names that have no group.
 	Finish func(wanted []string) (missing []string, err error)
 }
 
-// Run makes the pass. One failure does not stop the rest, and the error has them all.
-func (p Pass) Run(ctx context.Context, wanted func(context.Context) ([]string, error)) (Report, error) {
-	if wanted == nil || p.Grace < 0 {
-		return Report{}, errs.Invalidf("want a function for the wanted names, and a grace period of at least 0")
-	}
-	if err := errs.NeedContext(ctx); err != nil {
-		return Report{}, err
-	}
-	// The groups are pinned before asking, so that the answer is newer than any
-	// that is removed on the strength of it.
-	candidates, err := p.List()
-	if err != nil {
-		return Report{}, err
-	}
-	keep, err := wanted(ctx)
-	if err != nil {
-		return Report{}, fmt.Errorf("get the wanted names: %w", err)
-	}
-	for _, name := range keep {
-		// Others may have made a child whose name CheckName refuses.
-		if name == "" || strings.ContainsAny(name, "/\x00\n") {
-			return Report{}, errs.Invalidf("the wanted %.80q is not the name of a child", name)
-		}
-	}
-	keep = slices.Compact(slices.Sorted(slices.Values(keep)))
-
-	report := Report{Failed: map[string]error{}}
-	var failures []error
-	outcomes, interrupted := p.settleAll(ctx, candidates, keep)
-	for i, o := range outcomes {
-		name := candidates[i].Name
-		switch {
-		case errors.Is(o.err, ErrGone):
-		case o.err != nil:
-			report.Failed[name] = o.err
-			failures = append(failures, fmt.Errorf("%s: %w", name, o.err))
-		case o.verdict == removed:
-			report.Removed = append(report.Removed, name)
-		case o.verdict == kept:
-			report.Kept = append(report.Kept, name)
-		case o.verdict == inUse:
-			report.InUse = append(report.InUse, name)
-		}
-	}
-	if interrupted != nil {
-		return report, errs.Join(append(failures, interrupted)...)
-	}
-	report.Missing, err = p.Finish(keep)
-	return report, errs.Join(append(failures, err)...)
+// Run makes the pass.
+func (p Pass) Run(ctx context.Context, wanted reconcile.Wanted) (reconcile.Report, error) {
+	return reconcile.Pass[[]Candidate]{
+		Policy: reconcile.Policy(p.Policy),
+		List:   p.List,
+		// This is laxer than CheckName, since others may have made the child.
+		CheckName: func(name string) error {
+			if name == "" || strings.ContainsAny(name, "/\x00\n") {
+				return errs.Invalidf("it is not the name of a child")
+			}
+			return nil
+		},
+		Settle: func(before []Candidate, wanted []string) (map[string]reconcile.Result, error) {
+			return p.settle(ctx, before, wanted)
+		},
+	}.Run(ctx, wanted)
 }
 
-// A verdict says which list of a Report a candidate belongs in.
-type verdict int
-
-const (
-	unreported verdict = iota
-	kept
-	inUse
-	removed
-)
-
-type outcome struct {
-	verdict
-	err error
-}
-
-// settleAll returns an outcome for each candidate. Those that have processes are killed in
-// the background and removed as they become empty, so that one that is stuck delays no other.
-func (p Pass) settleAll(ctx context.Context, candidates []Candidate, keep []string) (outcomes []outcome, interrupted error) {
-	outcomes = make([]outcome, len(candidates))
-	killed, killing := make(chan int, len(candidates)), 0
-	for i, c := range candidates {
-		o := &outcomes[i]
-		if interrupted = ctx.Err(); interrupted != nil {
-			break
-		} else if _, wanted := slices.BinarySearch(keep, c.Name); wanted || c.Err != nil {
-			*o = outcome{kept, c.Err}
+func (p Pass) settle(ctx context.Context, before []Candidate, wanted []string) (map[string]reconcile.Result, error) {
+	results := make(map[string]reconcile.Result, len(before))
+	for _, name := range wanted {
+		results[name] = reconcile.Result{Verdict: reconcile.Kept}
+	}
+	// One group is handled at a time, which bounds the descriptors. A group gives up its
+	// turn while its processes die, so that one that is stuck delays no other.
+	var turn sync.Mutex
+	var disposing sync.WaitGroup
+	for _, c := range before {
+		turn.Lock()
+		if _, keep := slices.BinarySearch(wanted, c.Name); keep || c.Err != nil {
+			if c.Err != nil && !errors.Is(c.Err, ErrGone) {
+				results[c.Name] = reconcile.Result{Err: c.Err}
+			}
+			turn.Unlock()
 			continue
 		}
-		o.verdict, o.err = p.judge(c.Group)
-		switch {
-		case o.err != nil, o.verdict != removed && (o.verdict != inUse || !p.Kill):
-		case p.DryRun:
-			*o = outcome{removed, c.Group.Guard()}
-		case o.verdict == removed:
-			*o = p.remove(c)
-		default:
-			killing++
-			go func() {
-				ctx, cancel := context.WithTimeout(ctx, ReconcileTimeout)
-				defer cancel()
-				o.err = c.Group.Kill(ctx)
-				killed <- i
-			}()
-		}
+		disposing.Go(func() {
+			defer turn.Unlock()
+			if result := p.dispose(ctx, c, &turn); !errors.Is(result.Err, ErrGone) {
+				results[c.Name] = result
+			}
+		})
 	}
-	for range killing {
-		if i := <-killed; outcomes[i].err == nil {
-			outcomes[i] = p.remove(candidates[i])
-		}
+	disposing.Wait()
+	missing, err := p.Finish(wanted)
+	for _, name := range missing {
+		results[name] = reconcile.Result{Verdict: reconcile.Missing}
 	}
-	return outcomes, interrupted
+	return results, err
 }
 
-func (p Pass) remove(c Candidate) outcome {
-	if err := p.Remove(c); p.Kill || !errors.Is(err, syscall.EBUSY) {
-		return outcome{removed, err}
-	}
-	return outcome{verdict: inUse}
-}
-
-// judge returns what becomes of an unwanted group unless its processes are killed.
-func (p Pass) judge(g *Group) (verdict, error) {
-	var structural, young, locked bool
-	err := g.stepOnPrimary(func(h *Handle) error {
+func (p Pass) dispose(ctx context.Context, c Candidate, turn *sync.Mutex) reconcile.Result {
+	u := &unwanted{Candidate: c, pass: p, turn: turn}
+	var structural bool
+	err := c.Group.stepOnPrimary(func(h *Handle) error {
 		if p.SpareStructural {
 			mark, err := h.Attr(AttrStructural)
 			if structural = mark != ""; structural || err != nil {
@@ -173,30 +102,71 @@ func (p Pass) judge(g *Group) (verdict, error) {
 			}
 		}
 		free, err := h.Raw.TryLock()
-		locked = err == nil && !free // being made, or started into
-		young = p.young(h)
+		u.locked, u.young = err == nil && !free, p.young(h)
 		return nil
 	})
 	if structural || err != nil {
-		return unreported, err
-	} else if young {
-		return kept, nil
+		return reconcile.Result{Err: err}
 	}
-	populated, err := g.Populated()
-	switch {
-	case err != nil && (!p.Kill || locked || errors.Is(err, ErrGone)):
-		return unreported, err
-	case populated, err != nil: // a kill gets past what cannot be read
-		return inUse, nil
-	case locked: // only now, since a running task could hold the lock itself
-		return kept, nil
+	if !u.young {
+		u.populated, u.unreadable = c.Group.Populated()
 	}
-	return removed, nil
+	result := reconcile.Policy(p.Policy).Dispose(ctx, u)
+	if p.DryRun && result.Verdict == reconcile.Removed && result.Err == nil {
+		result.Err = c.Group.Guard() // an empty group can be protected too
+	}
+	return result
+}
+
+// unwanted is a cgroup as a [reconcile.Object].
+type unwanted struct {
+	Candidate
+	pass Pass
+	turn *sync.Mutex // held on entry to each method
+
+	young, populated bool
+	locked           bool  // it is being made, or started into
+	unreadable       error // why populated is not known
+}
+
+// Young does not count the lock of a group with processes, since they could hold it themselves.
+func (u *unwanted) Young() bool {
+	return u.young || u.locked && !u.populated && u.unreadable == nil
+}
+
+func (u *unwanted) Occupied() (bool, error) {
+	if u.unreadable != nil && u.pass.Kill && !u.locked && !errors.Is(u.unreadable, ErrGone) {
+		return true, nil // a kill gets past what cannot be read
+	}
+	return u.populated, u.unreadable
+}
+
+func (u *unwanted) Killable() error { return u.Group.Guard() }
+
+func (u *unwanted) Kill(ctx context.Context) error {
+	u.turn.Unlock()
+	defer u.turn.Lock()
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	return u.Group.Kill(ctx)
+}
+
+func (u *unwanted) Remove(ctx context.Context) error {
+	if u.pass.Kill { // a process may have joined since
+		ctx, cancel := context.WithTimeout(ctx, killTimeout)
+		defer cancel()
+		return u.pass.Remove(ctx, u.Candidate)
+	}
+	err := u.pass.Remove(ctx, u.Candidate)
+	if errors.Is(err, syscall.EBUSY) {
+		return reconcile.ErrInUse
+	}
+	return err
 }
 
 // young reports whether a cgroup may have been made within the grace period. Its ctime is
 // no earlier than that, but moves on whenever it gets a child, so it is recorded once.
-func (p Pass) young(h *Handle) bool {
+func (p Policy) young(h *Handle) bool {
 	changed := h.Raw.Info().Changed
 	if p.Grace == 0 || time.Since(changed) >= p.Grace {
 		return false

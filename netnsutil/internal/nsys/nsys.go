@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/corral/corral/internal/reconcile"
 )
 
 var (
@@ -15,7 +17,7 @@ var (
 	// ErrBusy means that someone else holds a lock.
 	ErrBusy = errors.New("locked by another operation")
 	// ErrInUse means that a namespace holds processes that must not be killed.
-	ErrInUse = errors.New("namespace is in use")
+	ErrInUse = reconcile.ErrInUse
 )
 
 // Config is what a Store's options set.
