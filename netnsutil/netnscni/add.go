@@ -31,6 +31,9 @@ func (r *Runtime) add(ctx context.Context, path string, c Config) (Result, error
 	if err != nil {
 		return Result{}, err
 	}
+	if err := checkStorable(path, r.pluginDirs, req); err != nil {
+		return Result{}, err
+	}
 	// Once before the lock too, so that a bad path makes no directory.
 	if _, _, err := systemAt(path).Inspect(path, req.Interface); err != nil {
 		return Result{}, err

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -25,16 +26,17 @@ func TestResultOfEachVersion(t *testing.T) {
 }
 
 func TestRecordOfVersion1(t *testing.T) {
-	golden, err := os.ReadFile("testdata/record.json")
-	must.NoError(t, err)
-	a := attachment{dir: "testdata"}
-	must.NoError(t, json.Unmarshal(golden, &a.record))
-	list, err := a.list(resultFile)
-	must.NoError(t, err)
-	must.Len(t, 2, list.Plugins)
-	again, err := json.Marshal(a.record)
-	must.NoError(t, err)
-	must.Eq(t, strings.TrimSpace(string(golden)), string(again))
+	for _, name := range []string{"eth0", "eth1"} {
+		a := attachment{dir: filepath.Join("testdata/v1", keyOf("/run/netns/web"), name)}
+		golden, err := os.ReadFile(a.file(recordFile))
+		must.NoError(t, err)
+		must.NoError(t, json.Unmarshal(golden, &a.record))
+		a.dir = t.TempDir()
+		must.NoError(t, a.save())
+		written, err := os.ReadFile(a.file(recordFile))
+		must.NoError(t, err)
+		must.Eq(t, strings.ReplaceAll(string(golden), "\r", ""), string(written))
+	}
 }
 
 func FuzzInput(f *testing.F) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"unicode/utf8"
 
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/netnsutil/internal/nsys"
@@ -33,6 +34,21 @@ type record struct {
 	PluginDirs  []string `json:"plugin_dirs"`
 	Plugins     int      `json:"plugins"` // how many of the list's, from the first, need DEL
 	request
+}
+
+// checkStorable refuses text that is not UTF-8, which JSON would change. With a changed path
+// a live namespace would count as gone, and lose its lease to the next Reconcile.
+func checkStorable(path string, pluginDirs []string, req request) error {
+	texts := append([]string{path, req.Interface}, pluginDirs...)
+	for _, arg := range req.Args {
+		texts = append(texts, arg[:]...)
+	}
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return errs.Invalidf("%.100q is not UTF-8, and so cannot be recorded", text)
+		}
+	}
+	return nil
 }
 
 // keyOf names the directory that has the attachments of the namespace at path.

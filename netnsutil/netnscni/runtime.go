@@ -78,7 +78,8 @@ func New(dir string, opts ...Option) (*Runtime, error) {
 // Calling Add again with the same c returns the same Result and runs no plugin. What
 // a crash interrupted, or an earlier namespace at path left, is released first. The
 // error matches [fs.ErrExist] if the namespace has some other link of that name, and
-// [fs.ErrNotExist] if it or a plugin is missing. The host's own namespace is refused.
+// [fs.ErrNotExist] if it or a plugin is missing. The host's own namespace is refused,
+// and so is a path or other text that is not UTF-8.
 func (r *Runtime) Add(ctx context.Context, path string, c Config) (Result, error) {
 	result, err := r.add(ctx, path, c)
 	return result, opError("add", path, err)
