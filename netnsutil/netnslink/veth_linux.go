@@ -92,7 +92,8 @@ func (b *builder) checkHost(ctx context.Context) (err error) {
 
 // alias describes the pair. The host's end gets it last, so a pair without one is incomplete.
 func (b *builder) alias() string {
-	return fmt.Sprintf("corral address=%s gateway=%s mtu=%d", b.Address, b.Gateway, b.MTU)
+	gateway, _ := b.Gateway.MarshalText() // empty if there is none
+	return fmt.Sprintf("corral address=%s gateway=%s mtu=%d", b.Address, gateway, b.MTU)
 }
 
 // resume reports whether an earlier call has made the pair, and removes an incomplete one.
