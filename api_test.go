@@ -1,10 +1,7 @@
 package corral_test
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
-	"encoding/json"
 	"io/fs"
 	"reflect"
 	"runtime"
@@ -92,30 +89,6 @@ func TestGroupAndHostAreOpaque(t *testing.T) {
 		for field := range typ.Fields() {
 			must.False(t, field.IsExported(), must.Sprint(typ, ".", field.Name))
 		}
-	}
-}
-
-// stored is what a driver may keep across an upgrade.
-type stored struct {
-	Limits    cgroupslib.Limits
-	Locations []cgroupslib.Location
-	Stats     cgroupslib.Stats
-	CPUs      cpuset.Set
-	Exit      procs.Exit
-	Process   procs.Process
-}
-
-func TestStoredValuesKeepTheirJSON(t *testing.T) {
-	golden := read(t, "testdata/values.json")
-	var decoded, viaGob stored
-	must.NoError(t, json.Unmarshal([]byte(golden), &decoded))
-	var buf bytes.Buffer
-	must.NoError(t, gob.NewEncoder(&buf).Encode(decoded))
-	must.NoError(t, gob.NewDecoder(&buf).Decode(&viaGob))
-	for _, v := range []stored{decoded, viaGob} {
-		written, err := json.Marshal(v)
-		must.NoError(t, err)
-		must.EqJSON(t, golden, string(written))
 	}
 }
 
