@@ -22,11 +22,10 @@ import (
 // maxMessage is how much of a plugin's own words an error quotes.
 const maxMessage = 1000
 
-// run runs a plugin, which inherits a lock on the attachment's directory as descriptor
+// RunPlugin runs a plugin, which inherits a lock on the attachment's directory as descriptor
 // 3, and passes it on to its children. The lock is held while any of them runs, even
 // if this process dies, so no DEL can overtake an ADD that is still taking a lease.
-func (r *runner) run(ctx context.Context, plugin string, stdin []byte, env []string) ([]byte, error) {
-	a := r.attachment
+func (a *attachment) RunPlugin(ctx context.Context, plugin string, stdin []byte, env []string, started func()) ([]byte, error) {
 	lock, err := os.Open(a.dir)
 	if err != nil {
 		return nil, err
@@ -47,7 +46,7 @@ func (r *runner) run(ctx context.Context, plugin string, stdin []byte, env []str
 		sys.Unlock(int(lock.Fd()))
 		return nil, err
 	}
-	r.started++
+	started()
 	killed := awaitExit(ctx, cmd.Process.Pid, func() {
 		_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL) // the group has at least its unreaped leader
 		_ = a.killPlugins(lock)                       // the next run tries again

@@ -19,16 +19,12 @@ type system interface {
 	FindPlugin(name string, dirs []string) (string, error)
 }
 
-// fakePlugins is what a fake host has in place of programs.
-type fakePlugins interface {
-	RunPlugin(name string, stdin []byte, env []string) ([]byte, error)
-}
+func systemAt(path string) system { return nsys.SystemAt[system](path, kernel{}) }
 
-func systemAt(path string) system {
-	if fake, ok := nsys.FakeAt[system](path); ok {
-		return fake
-	}
-	return kernel{}
+// An executor runs plugins: it is an attachment, or a fake host.
+type executor interface {
+	// RunPlugin calls started once the plugin has begun, and so may need a DEL.
+	RunPlugin(ctx context.Context, plugin string, stdin []byte, env []string, started func()) ([]byte, error)
 }
 
 type kernel struct{}
@@ -53,9 +49,5 @@ func (r *runner) ExecPlugin(ctx context.Context, plugin string, stdin []byte, en
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if fake, ok := nsys.FakeAt[fakePlugins](r.attachment.Path); ok {
-		r.started++
-		return fake.RunPlugin(plugin, stdin, env)
-	}
-	return r.run(ctx, plugin, stdin, env)
+	return nsys.SystemAt[executor](r.attachment.Path, r.attachment).RunPlugin(ctx, plugin, stdin, env, func() { r.started++ })
 }

@@ -18,6 +18,6 @@ func (*Runtime) lock(context.Context, string, lockMode) (string, func(), error) 
 	return "", nil, nsys.ErrNeedsLinux
 }
 
-func (*runner) run(context.Context, string, []byte, []string) ([]byte, error) {
+func (*attachment) RunPlugin(context.Context, string, []byte, []string, func()) ([]byte, error) {
 	return nil, nsys.ErrNeedsLinux
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
 // Counters count from when a link was made. Rx is what the namespace received, and
@@ -49,8 +48,5 @@ func stats(ctx context.Context, path string) (map[string]Counters, error) {
 	if err := errs.CheckContext(ctx); err != nil {
 		return nil, err
 	}
-	if host, ok := nsys.FakeAt[fake](path); ok {
-		return host.Stats(path)
-	}
-	return readCounters(ctx, path)
+	return systemAt(path).Stats(ctx, path)
 }

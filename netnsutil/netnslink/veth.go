@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/netnsutil/internal/nsys"
 )
 
 // VethConfig describes a veth pair. Both addresses are IPv4, or both IPv6.
@@ -39,12 +38,6 @@ type Pair struct {
 	Host string
 	// Inside is the end in the namespace.
 	Inside string
-}
-
-// A fake is a host of package netnstest.
-type fake interface {
-	Veth(path string, c VethConfig, pair Pair) error
-	Stats(path string) (map[string]Counters, error)
 }
 
 // Veth gives the namespace at path an address and a default route through the host.
@@ -75,12 +68,9 @@ func veth(ctx context.Context, path string, c VethConfig) (Pair, error) {
 		return Pair{}, err
 	}
 	pair := Pair{Host: "crl" + hex.EncodeToString(c.digest()[:6]), Inside: c.Name}
-	if host, ok := nsys.FakeAt[fake](path); ok {
-		return pair, host.Veth(path, c, pair)
-	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return pair, connect(ctx, path, c, pair)
+	return pair, systemAt(path).Veth(ctx, path, c, pair)
 }
 
 // digest is where the host end's name and both hardware addresses come from. So the

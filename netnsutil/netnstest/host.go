@@ -56,7 +56,7 @@ func New(t testing.TB) *Host {
 		failCreate: map[string]error{}, failDelete: map[string]error{},
 		failConnect: map[string]error{}, failRelease: map[string]error{}, leases: map[string]lease{},
 	}
-	t.Cleanup(nsys.RegisterFake(dir, network{h}))
+	t.Cleanup(nsys.Register(dir, network{h}))
 	return h
 }
 

@@ -1,6 +1,7 @@
 package netnstest
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -62,7 +63,7 @@ func (n network) at(path string) (*namespace, error) {
 	return nil, fs.ErrNotExist
 }
 
-func (n network) Veth(path string, c netnslink.VethConfig, pair netnslink.Pair) error {
+func (n network) Veth(_ context.Context, path string, c netnslink.VethConfig, pair netnslink.Pair) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	ns, err := n.at(path)
@@ -91,7 +92,7 @@ func (n network) Veth(path string, c netnslink.VethConfig, pair netnslink.Pair) 
 	return nil
 }
 
-func (n network) Stats(path string) (map[string]netnslink.Counters, error) {
+func (n network) Stats(_ context.Context, path string) (map[string]netnslink.Counters, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	ns, err := n.at(path)

@@ -1,6 +1,7 @@
 package netnstest
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"net"
@@ -58,7 +59,8 @@ func (n network) Inspect(path, link string) (id nsys.Identity, hasLink bool, err
 
 func (network) FindPlugin(name string, _ []string) (string, error) { return name, nil }
 
-func (n network) RunPlugin(_ string, stdin []byte, env []string) ([]byte, error) {
+func (n network) RunPlugin(_ context.Context, _ string, stdin []byte, env []string, started func()) ([]byte, error) {
+	started()
 	var conf types.PluginConf
 	if err := json.Unmarshal(stdin, &conf); err != nil {
 		return nil, err
