@@ -40,7 +40,7 @@ func groupCPUs(g *cgfs.Group) (Set, error) {
 
 func openCpuset(g *cgfs.Group) (*cgfs.Handle, error) {
 	h, err := g.Open(cgfs.Cpuset)
-	if err != nil && runtime.GOOS != "linux" && !g.Fake() {
+	if runtime.GOOS != "linux" && len(g.Nodes()) == 0 { // as a failed Detect leaves the caller
 		err = errs.Mark(err, errors.ErrUnsupported)
 	}
 	return h, err

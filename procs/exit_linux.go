@@ -67,12 +67,7 @@ func (t *kernelTask) awaitExit(ctx context.Context) (exit taskstate.Exit, unwrit
 	if t.record.Supervisor != nil {
 		recorded, unwritten, readErr := t.awaitRecord(ctx)
 		if readErr == nil {
-			if t.cgroup.Fake() { // which the supervisor could not see
-				cpu := recorded.Usage.CPUTime
-				t.monitor.Note(recorded.Reason)
-				t.monitor.Judge(t.open, &recorded)
-				recorded.Usage.CPUTime = cpu
-			}
+			t.monitor.Complete(t.open, &recorded)
 			return recorded, unwritten, nil
 		}
 		if !errors.Is(readErr, fs.ErrNotExist) {

@@ -3,6 +3,7 @@ package procs_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
@@ -38,7 +39,7 @@ func testFake(t *testing.T, fake *cgrouptest.Fake, spec procs.Spec) {
 	spec.Argv = sh("(" + stubborn + " &); exec sleep 600")
 	task, out := startLogged(t, spec, 1)
 	orphan := announced(t, out)
-	must.SliceContains(t, members(t, g), task.PID())
+	must.SliceContainsSubset(t, members(t, g), []int{task.PID(), orphan[0].PID})
 	_, err = procs.Start(ctx, spec)
 	must.ErrorIs(t, err, procs.ErrOccupied)
 	must.Eq(t, "ok", execIn(t, task, procs.Command{Argv: sh("echo ok")}))
@@ -60,6 +61,26 @@ func testFake(t *testing.T, fake *cgrouptest.Fake, spec procs.Spec) {
 	stop(t, task, 0)
 	exit = stop(t, successor, forever)
 	must.Eq(t, "143 false 0", fmt.Sprint(exit.Code, exit.OOMKilled, exit.OOMKills))
+
+	// A time limit holds, and what a task leaves behind is stopped.
+	spec.Timeout = time.Millisecond
+	task = start(t, spec)
+	must.Eq(t, procs.TimedOut, wait(t, task).Reason)
+	stop(t, task, 0)
+
+	spec.Argv, spec.Timeout = sh(stubborn+" & exit 0"), 0
+	task, out = startLogged(t, spec, 1)
+	orphan = announced(t, out)
+	wait(t, task)
+	stop(t, task, 0)
+	mustBeDead(t, orphan...)
+
+	spec.Argv = sleeper()
+	if limited := spec; spec.StateDir != "" {
+		limited.CPUTime, limited.StateDir = time.Hour, stateDir(t)
+		_, err := procs.Start(ctx, limited)
+		must.ErrorContains(t, err, "the supervisor cannot read the cgroup")
+	}
 
 	// A failure at the very last step is rolled back too.
 	for _, file := range []string{"cgroup.procs", "tasks"} {

@@ -24,11 +24,8 @@ func (s *Spec) checkCPUTime() error {
 		return nil
 	}
 	g := (*cgfs.Group)(s.Cgroup)
-	switch {
-	case g == nil || s.IfOccupied == Share:
+	if g == nil || s.IfOccupied == Share {
 		return cannotLimitCPU(errSharedCPU)
-	case g.Fake() && s.StateDir != "":
-		return cannotLimitCPU(errors.New("a supervisor cannot read a fake cgroup"))
 	}
 	if _, err := job.CPUTime(g); errors.Is(err, cgfs.ErrUnavailable) {
 		return cannotLimitCPU(err)

@@ -66,7 +66,7 @@ func newKernelTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor 
 		t.family.SetInit(*record.Init)
 	}
 	t.monitor = job.Monitor{Task: record, Cgroup: cgroup, Main: main, Family: &t.family}
-	t.monitor.Start(supervisor == nil || cgroup.Fake())
+	t.monitor.Start(supervisor == nil)
 	return t
 }
 
@@ -176,10 +176,9 @@ func (t *kernelTask) checkRunning() error {
 	return nil
 }
 
-// heldByKernel reports whether the task was started alone in a real cgroup. A
-// fake one can lose an orphan, and so needs the help of the process tree.
+// heldByKernel reports whether the task was started alone in a cgroup.
 func (t *kernelTask) heldByKernel() bool {
-	return t.cgroup != nil && t.record.Cgroup.Exclusive && !t.cgroup.Fake()
+	return t.cgroup != nil && t.record.Cgroup.Exclusive
 }
 
 // ownsCgroup reports whether all that is in the cgroup is this task's.

@@ -12,8 +12,8 @@
 //
 // It enforces nothing on a real process: limits are only recorded, and Freeze stops
 // nothing. It never reaches a real cgroup, and signals only processes that procs
-// started in it and those it has seen descend from them; an orphan that was adopted
-// before the fake looked is not a member. It lives in the test's memory, so a handle
+// started in it, their descendants and the orphans in their sessions; an orphan that
+// left the session before the fake looked is not a member. It lives in the test's memory, so a handle
 // that names one of its groups means nothing in another process, and a group's Dir
 // cannot be opened. Package cgroupslib/devices does not work on it.
 package cgrouptest

@@ -46,9 +46,6 @@ func allow(ctx context.Context, g *cgfs.Group, rules []Rule) error {
 	if err = errs.Join(supported(), err, errs.CheckContext(ctx)); err != nil {
 		return err
 	}
-	if g.Fake() {
-		return cgfs.Unavailablef("a fake cgroup has no devices")
-	}
 	h, err := g.Open(cgfs.Devices)
 	if err != nil {
 		return err

@@ -48,11 +48,10 @@ func stat(path string) (Rule, error) {
 // allowV2 attaches the new filter before it detaches the old. A device must pass
 // every filter, so meanwhile tasks have just what both lists allow.
 func allowV2(h *cgfs.Handle, want list) error {
-	dir, err := openDir(h)
-	if err != nil {
-		return err
+	dir, ok := h.Raw.FD()
+	if !ok {
+		return cgfs.Unavailablef("%s has no descriptor to attach a device filter to", h.Dir())
 	}
-	defer unix.Close(dir)
 	filter, err := load(want)
 	if err != nil {
 		return err
@@ -77,20 +76,6 @@ func allowV2(h *cgfs.Handle, want list) error {
 		}
 	}
 	return h.Explain("replace the device filter of", "", err)
-}
-
-// openDir returns a descriptor of the very cgroup that h has open.
-func openDir(h *cgfs.Handle) (int, error) {
-	dir, err := unix.Open(h.Dir(), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, h.Explain("open", "", err)
-	}
-	// If h's cgroup is still there, its name cannot have meant another.
-	if !h.Raw.Alive() {
-		unix.Close(dir)
-		return -1, cgfs.ErrGone
-	}
-	return dir, nil
 }
 
 func load(want list) (*ebpf.Program, error) {

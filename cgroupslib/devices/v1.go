@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"syscall"
@@ -21,6 +22,9 @@ const (
 )
 
 func allowV1(ctx context.Context, g *cgfs.Group, h *cgfs.Handle, want list) error {
+	if err := h.Explain("find", listFile, h.Raw.Access(listFile, false)); errors.Is(err, fs.ErrNotExist) {
+		return errs.Mark(err, cgfs.ErrUnavailable)
+	}
 	// The kernel checks the privilege before the syntax. After this, a refusal can
 	// only be about a rule.
 	if err := h.Write(allowFile, "?"); !errors.Is(err, syscall.EINVAL) {

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
+	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/cgfs"
@@ -39,10 +40,16 @@ func supported(host *cgroupslib.Host) error {
 	// would still kill them with the caller's service.
 	if root, err := host.Open("/"); err != nil {
 		return err
-	} else if root.Location().V2 == "" || (*cgfs.Group)(root).Fake() {
+	} else if !isCgroup2(root.Location().V2) {
 		return cgfs.Unavailablef("a unit of its own takes the kernel's cgroup v2, and the host's mode is %s", host.Mode())
 	}
 	return nil
+}
+
+// isCgroup2 reports whether systemd would find a v2 cgroup at dir.
+func isCgroup2(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && st.Type == unix.CGROUP2_SUPER_MAGIC
 }
 
 func claim(ctx context.Context, host *cgroupslib.Host, name string, c config) (*cgroupslib.Group, error) {

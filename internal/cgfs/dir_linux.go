@@ -71,8 +71,8 @@ func infoOf(st *unix.Stat_t) Info {
 // hasChildren counts links: a directory has two, and one more for each child.
 func hasChildren(st *unix.Stat_t) bool { return st.Nlink != 2 }
 
-func (d *kernelDir) fd() int    { return d.dirfd }
-func (d *kernelDir) Info() Info { return d.info }
+func (d *kernelDir) FD() (int, bool) { return d.dirfd, true }
+func (d *kernelDir) Info() Info      { return d.info }
 
 func (d *kernelDir) Alive() bool {
 	// Listing, even into no room, takes the directory's own lock, which a removal

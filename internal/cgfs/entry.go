@@ -8,8 +8,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-
-	"github.com/corral/corral/internal/errs"
 )
 
 // Entry is a group that a new process may be placed in.
@@ -18,9 +16,6 @@ type Entry struct {
 	nodes   []Node
 	unified *Handle // the one on v2, if any
 }
-
-// realDir is a Dir of the kernel's.
-type realDir interface{ fd() int }
 
 // OpenEntry checks that a process can be placed in the group and run there. It
 // refuses a group that is gone, frozen (ErrFrozen), half made, or that passes
@@ -47,7 +42,7 @@ func (g *Group) OpenEntryBeside(pid int) (*Entry, error) {
 }
 
 func (e *Entry) add(n Node, beside int) (err error) {
-	if n.V2() && beside != 0 && !e.group.Fake() {
+	if n.V2() && beside != 0 {
 		if n, err = n.holding(beside); err != nil {
 			return err
 		}
@@ -146,21 +141,16 @@ func (h *Handle) checkEntry() error {
 	return fmt.Errorf("%s passes %s on to its children: %w", h.Dir(), enabled, ErrInternalProcesses)
 }
 
-// Nodes returns the cgroups to join. A fake group has none: see [Entry.Enroll].
-func (e *Entry) Nodes() []Node {
-	if e.group.Fake() {
-		return nil
-	}
-	return e.nodes
-}
+// Nodes returns the cgroups that the new process is to join before its program runs.
+func (e *Entry) Nodes() []Node { return e.nodes[0].Hierarchy.FS.JoinedByChild(e.nodes) }
 
 // CloneFD returns the descriptor for CLONE_INTO_CGROUP, if a node is on v2. It is
 // valid until Close.
 func (e *Entry) CloneFD() (fd int, ok bool) {
-	if e.unified == nil || e.group.Fake() {
+	if e.unified == nil {
 		return -1, false
 	}
-	return e.unified.Raw.(realDir).fd(), true
+	return e.unified.Raw.FD()
 }
 
 // AdmitsSharedMemory reports whether a child that still shares the caller's memory may
@@ -195,18 +185,8 @@ func (e *Entry) Rescue(pid int) {
 	}
 }
 
-// Enroll makes a process that the caller has just started a member of a fake
-// group. It does nothing for a real one.
-func (e *Entry) Enroll(pid int) error {
-	if !e.group.Fake() {
-		return nil
-	}
-	var failures []error
-	for _, n := range e.nodes {
-		failures = append(failures, n.Do(func(h *Handle) error { return h.Write("cgroup.procs", strconv.Itoa(pid)) }))
-	}
-	return errs.Join(failures...)
-}
+// Enroll completes the placing of a process, whose program has begun to run.
+func (e *Entry) Enroll(pid int) error { return e.nodes[0].Hierarchy.FS.Started(pid, e.nodes) }
 
 // Close releases the entry's descriptor.
 func (e *Entry) Close() {

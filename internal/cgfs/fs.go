@@ -25,6 +25,10 @@ type FS interface {
 	Pin(pid int) (Process, error)
 	// ProcessOf returns the process that a thread belongs to.
 	ProcessOf(tid int) (int, error)
+	// JoinedByChild returns those of the nodes that a new process enters by itself, before
+	// its program runs. Started is called with all of them once it does run.
+	JoinedByChild(nodes []Node) []Node
+	Started(pid int, nodes []Node) error
 	// HasSwap reports whether anything can be swapped out at all.
 	HasSwap() (bool, error)
 	// OnOOMKill calls wake soon after any OOM kill on the machine.
@@ -36,6 +40,9 @@ type FS interface {
 type Dir interface {
 	// Info describes the directory as it was when opened.
 	Info() Info
+	// FD returns a descriptor for the system calls that take a cgroup, if there is one.
+	// It is valid until Close.
+	FD() (fd int, ok bool)
 	// Alive reports whether the cgroup still exists. It waits for a removal
 	// that is under way, during which files vanish one by one.
 	Alive() bool

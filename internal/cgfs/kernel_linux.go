@@ -19,8 +19,6 @@ import (
 // kernel is the FS of the running kernel.
 type kernel struct{}
 
-func isKernel(fsys FS) bool { return fsys == kernel{} }
-
 func (kernel) BootID() (string, error) { return bootID() }
 
 func bootID() (string, error) { return sys.BootID() }
@@ -98,6 +96,10 @@ func (kernel) Halted(tid int) (bool, error) {
 	}
 	return halted, err
 }
+
+func (kernel) JoinedByChild(nodes []Node) []Node { return nodes }
+
+func (kernel) Started(int, []Node) error { return nil }
 
 func (kernel) HasSwap() (bool, error) {
 	var info unix.Sysinfo_t

@@ -22,6 +22,5 @@ func BlockDevice(string) (major, minor uint32, err error) { return 0, 0, errNotL
 func bootID() (string, error) { return "", nil }
 
 func attachKernel(*Hierarchy) error { return errNotLinux }
-func isKernel(FS) bool              { return false }
 
 func descriptorsFree(*Handle) bool { return true }

@@ -65,14 +65,6 @@ func hostOf(boot string) (host *Host, bind func(*Hierarchy) error, err error) {
 	}, nil
 }
 
-// Fake reports whether the group lives in this process's memory, not in the kernel.
-func (g *Group) Fake() bool {
-	return len(g.Nodes()) > 0 && !isKernel(g.nodes[0].Hierarchy.FS)
-}
-
-// Fake reports whether the reference is to a fake group.
-func (r Ref) Fake() bool { return strings.HasPrefix(r.Boot, "fake-") }
-
 // Ref returns the group's stored form.
 func (g *Group) Ref() Ref {
 	var ref Ref

@@ -15,6 +15,8 @@ type dir struct{ c *cgroup }
 
 func (d *dir) Info() cgfs.Info { return d.c.info }
 
+func (*dir) FD() (int, bool) { return -1, false }
+
 func (d *dir) Alive() bool {
 	defer d.c.k.lock()()
 	return !d.c.removed

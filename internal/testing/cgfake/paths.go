@@ -34,6 +34,7 @@ func (k *Kernel) Rmdir(p string) error {
 // CgroupsOf implements cgfs.FS.
 func (k *Kernel) CgroupsOf(pid int) (v1 map[string]string, v2 string, err error) {
 	defer k.lock()()
+	k.refresh()
 	t := k.tasks[pid]
 	if t == nil {
 		return nil, "", syscall.ENOENT

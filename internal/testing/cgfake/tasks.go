@@ -24,6 +24,8 @@ type task struct {
 	// order is by age.
 	order int
 	fd    *proc.FD
+	// session is that of a real process, if a member has made it.
+	session int
 	// in has the task's cgroup by the root of each hierarchy.
 	in map[*cgroup]*cgroup
 	// doomed is set while a kill waits for a v1 thaw.
@@ -43,6 +45,7 @@ func (k *Kernel) addTask(pid int, fd *proc.FD, like *task) *task {
 		k.waiters.Go(func() {
 			_ = fd.Wait(context.Background()) // Close ends it too
 			defer k.lock()()
+			k.refresh()
 			k.exit(t)
 		})
 	}
@@ -68,34 +71,6 @@ func (k *Kernel) exit(t *task) {
 			u := c.usage
 			u.Anon, u.Swap = 0, 0
 			c.setUsage(u)
-		}
-	}
-}
-
-// refresh drops the real processes that have ended, and adds their new descendants.
-func (k *Kernel) refresh() {
-	var roots []proc.Stat
-	for _, t := range k.tasks {
-		if t.fd == nil {
-			continue
-		}
-		if stat, err := t.fd.ID().Stat(); t.fd.Exited() {
-			k.exit(t)
-		} else if err == nil {
-			roots = append(roots, stat)
-		}
-	}
-	if len(roots) == 0 || k.closed {
-		return
-	}
-	tree, _ := proc.Walk(roots)
-	for _, stat := range tree {
-		parent := k.tasks[stat.Parent]
-		if k.tasks[stat.PID] != nil || parent == nil || parent.fd == nil || !stat.Alive() {
-			continue
-		}
-		if fd, err := proc.Open(stat.ID()); err == nil {
-			k.addTask(stat.PID, fd, parent)
 		}
 	}
 }
@@ -161,6 +136,9 @@ func writeProcs(c *cgroup, _, value string) error {
 			return nil //nolint:nilerr // likewise
 		}
 		t = k.addTask(pid, fd, k.tasks[os.Getpid()])
+		if stat, err := id.Stat(); err == nil && stat.Session == pid {
+			t.session = pid
+		}
 	}
 	t.in[c.root] = c
 	return nil

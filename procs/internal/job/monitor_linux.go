@@ -115,6 +115,24 @@ func (m *Monitor) Judge(ctx context.Context, e *taskstate.Exit) {
 	}
 }
 
+// Complete judges again an exit that a supervisor recorded without being able to read the
+// task's cgroup. It does so only while the counters are still the task's: just after its end,
+// or for as long as it owns the cgroup.
+func (m *Monitor) Complete(ctx context.Context, e *taskstate.Exit) {
+	if m.Cgroup == nil || e.OOMKills != taskstate.Unknown || m.Task.Cgroup.OOMKills == taskstate.Unknown {
+		return
+	}
+	if owns, _ := m.ownsCgroup(m.Cgroup); !owns && m.Main == nil {
+		return
+	}
+	again := *e
+	m.Note(e.Reason)
+	if m.Judge(ctx, &again); again.OOMKills != taskstate.Unknown {
+		again.Usage.CPUTime = e.Usage.CPUTime // the supervisor has added up its children's
+		*e = again
+	}
+}
+
 // readCgroup fills in what g, the task's cgroup, knows about its end. It fails only for lack
 // of descriptors, and may be called again. What else it cannot read is unknown.
 func (m *Monitor) readCgroup(g *cgfs.Group, e *taskstate.Exit, why *taskstate.Reason) error {

@@ -66,7 +66,7 @@ func (m *Monitor) watchOOM() {
 		return
 	}
 	var stop func()
-	if eventFiles.Add(1) <= maxEventFiles && !m.Cgroup.Fake() {
+	if eventFiles.Add(1) <= maxEventFiles {
 		stop, _ = onOOMEvent(node, m.oomEvent) // the shared timer will do as well
 	}
 	if stop != nil {

@@ -41,7 +41,7 @@ type CgroupDir struct {
 // SetCgroup sets the cgroup. Alone says that no other process is in it.
 func (p *Program) SetCgroup(e *cgfs.Entry, alone bool) (err error) {
 	if len(e.Nodes()) == 0 {
-		return nil // a fake
+		return nil
 	}
 	p.Cgroup, p.rescue = &Cgroup{Private: alone && e.AdmitsSharedMemory()}, e.Rescue
 	for _, n := range e.Nodes() {

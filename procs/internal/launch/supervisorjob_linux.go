@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -39,14 +40,21 @@ func (s *supervisor) takeJob(p *Program, data json.RawMessage) error {
 		log := output.Log{Name: string(l.Name), MaxBytes: l.MaxBytes, MaxFiles: l.MaxFiles}
 		s.logs = append(s.logs, log.Copier(os.NewFile(uintptr(p.Files.number(l.Pipe)), "pipe"), p.Files.number(l.Dir)))
 	}
-	if s.limits = order.Limits; s.limits.Any() {
-		return Fail(StepCgroup, s.findCgroup())
+	if s.limits = order.Limits; !s.limits.Any() {
+		return nil
 	}
-	return nil
+	err := s.findCgroup()
+	if s.limits.CPUTime == 0 {
+		// A cgroup that is gone has nobody to kill, and the task will fail to enter it.
+		err = cgfs.IgnoreGone(err)
+	} else if err != nil {
+		err = fmt.Errorf("CPUTime cannot be enforced, as the supervisor cannot read the cgroup: %w", err)
+	}
+	return Fail(StepCgroup, err)
 }
 
 func (s *supervisor) findCgroup() error {
-	if s.task.Cgroup == nil || s.task.Cgroup.Ref.Fake() || s.monitor.Cgroup != nil {
+	if s.task.Cgroup == nil || s.monitor.Cgroup != nil {
 		return nil
 	}
 	return cgfs.Undo(func() (err error) {
