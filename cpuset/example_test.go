@@ -2,6 +2,7 @@ package cpuset_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -21,6 +22,13 @@ func ExampleParse() {
 	// Output:
 	// 0-3,8 5 0000010f
 	// 1,3,8
+}
+
+func ExampleGrade_UnmarshalJSON() {
+	var job struct{ Cores cpuset.Grade }
+	err := json.Unmarshal([]byte(`{"cores": "Efficiency"}`), &job)
+	fmt.Println(job.Cores, err)
+	// Output: efficiency <nil>
 }
 
 func ExampleTopology_Pick() {
@@ -76,37 +84,6 @@ func ExamplePartition() {
 	fmt.Println(db, "has CPUs", cpus, "which", web, "no longer runs on")
 
 	if err := errors.Join(partition.Release(ctx, "db"), partition.Release(ctx, "web")); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func ExampleWithExclusive() {
-	ctx := context.Background()
-	host, err := cgroupslib.Detect()
-	if err != nil {
-		log.Fatal(err)
-	}
-	// Directly beneath the root, no other cgroup has to be prepared.
-	parent, err := host.Claim(ctx, "mydriver", cgroupslib.Under("/"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	partition, err := cpuset.OpenPartition(ctx, parent, cpuset.WithExclusive())
-	if err != nil {
-		log.Fatal(err)
-	}
-	if _, err := partition.Reserve(ctx, "db", cpuset.MustParse("2-3"), cgroupslib.Limits{}); err != nil {
-		log.Fatal(err)
-	}
-	status, err := partition.Status(ctx)
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println("no other process runs on", status.Exclusive)
-	for name, reason := range status.Invalid {
-		fmt.Println(name, "has lost that:", reason)
-	}
-	if err := partition.Release(ctx, "db"); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -7,9 +7,13 @@ import (
 	"io/fs"
 	"log"
 	"net"
+	"os"
+	"path/filepath"
 	"regexp"
+	"testing"
 
 	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/netnsutil/netnstest"
 )
 
 // Make a namespace, look around inside it, and delete it. This needs root.
@@ -34,6 +38,38 @@ func Example() {
 		log.Fatal(err)
 	}
 }
+
+// Release what a namespace holds outside itself, whichever call deletes it. This runs on a
+// fake host; a driver gives the option to NewStore.
+func ExampleWithStoreTearDown() {
+	dir, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	ctx, host := context.Background(), netnstest.New(exampleT{dir: dir})
+	store := host.Store("my-driver", netnsutil.WithStoreTearDown(func(_ context.Context, path string) error {
+		fmt.Println("release the address of", filepath.Base(path))
+		return nil
+	}))
+	if _, err := store.Create(ctx, "web"); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(store.Delete(ctx, "web"))
+	// Output:
+	// release the address of web
+	// <nil>
+}
+
+// exampleT stands in for the *testing.T that a fake wants.
+type exampleT struct {
+	testing.TB
+	dir string
+}
+
+func (exampleT) Helper()           {}
+func (exampleT) Cleanup(func())    {}
+func (t exampleT) TempDir() string { return t.dir }
 
 func ExampleStore_Path() {
 	store, err := netnsutil.NewStore("my-driver")

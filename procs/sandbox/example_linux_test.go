@@ -66,3 +66,37 @@ func ExampleIsolation() {
 	exit, err := task.Wait(ctx)
 	fmt.Println(exit.Code, err)
 }
+
+// A root of the task's own, with the host's programs and nothing else. UserNS lets a plain
+// user start it, and calls that user root inside.
+func ExampleMount() {
+	root, err := os.MkdirTemp("", "root")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(root) // the mounts are only the task's, so this finds empty mount points
+	isolation := &sandbox.Isolation{
+		PID: true, Net: true, Root: root, ReadOnlyRoot: true,
+		UserNS: &sandbox.UserNS{
+			UIDs: []sandbox.IDMap{{Inside: 0, Host: uint32(os.Getuid()), Count: 1}},
+			GIDs: []sandbox.IDMap{{Inside: 0, Host: uint32(os.Getgid()), Count: 1}},
+		},
+		Mounts: []sandbox.Mount{{Type: sandbox.Dev, Target: "/dev"}, {Type: sandbox.Tmpfs, Target: "/tmp", Size: 64 << 20}},
+	}
+	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64"} {
+		if _, err := os.Stat(dir); err == nil {
+			isolation.Mounts = append(isolation.Mounts, sandbox.Mount{Source: dir, Target: dir, ReadOnly: true})
+		}
+	}
+	ctx := context.Background()
+	task, err := procs.Start(ctx, procs.Spec{
+		Argv: []string{"sh", "-c", "id -u; ls /"}, Stdout: os.Stdout, Sandbox: &sandbox.Policy{Isolation: isolation},
+	})
+	if err != nil {
+		fmt.Println(err) // it names the setting, if the host forbids this
+		return
+	}
+	defer task.Close()
+	exit, err := task.Wait(ctx)
+	fmt.Println(exit.Code, err)
+}
