@@ -58,7 +58,8 @@ func (p Policy) Delay(attempt uint64) time.Duration {
 	}
 	delay := Delay(base, limit, attempt)
 
-	// A float64 rounds long durations, so it is trusted only below the delay.
+	// Jitter leaves at least 1 ns. A float64 rounds long durations, perhaps upwards or past
+	// the largest Duration, so share is converted only if it is less than the delay.
 	var spread time.Duration
 	if share := p.Jitter * float64(delay); share >= float64(delay) {
 		spread = delay - 1

@@ -25,7 +25,7 @@ func (p Policy) Retry(ctx context.Context, f func(context.Context) error) error 
 	case p.MaxAttempts < 0:
 		return fmt.Errorf("retry: MaxAttempts is negative, %d: %w", p.MaxAttempts, fs.ErrInvalid)
 	case ctx.Err() != nil:
-		return fmt.Errorf("retry: %w before the first attempt", ended(ctx))
+		return fmt.Errorf("retry: %w before the first attempt", contextError(ctx))
 	}
 	for attempts := 1; ; attempts++ {
 		err := f(ctx)
@@ -42,7 +42,7 @@ func (p Policy) Retry(ctx context.Context, f func(context.Context) error) error 
 			p.wait(ctx, attempts, err)
 		}
 		if ctx.Err() != nil {
-			return fmt.Errorf("retry: %w after attempt %d: %w", ended(ctx), attempts, err)
+			return fmt.Errorf("retry: %w after attempt %d: %w", contextError(ctx), attempts, err)
 		}
 	}
 }
@@ -62,8 +62,8 @@ func (p Policy) wait(ctx context.Context, attempts int, err error) {
 	}
 }
 
-// ended returns the error of a finished context, along with its cause.
-func ended(ctx context.Context) error {
+// contextError returns the error of a finished context, along with its cause.
+func contextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)
 	if errors.Is(cause, err) {
 		return cause

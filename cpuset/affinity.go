@@ -7,6 +7,8 @@ import (
 	"math"
 	"os"
 	"syscall"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 // Affinity returns the online CPUs on which the main thread of a process may
@@ -90,7 +92,7 @@ func setMainThread(pid int, cpus Set) error {
 	if now, _ := threadAffinity(pid); now != before {
 		err = setThreadAffinity(pid, before)
 	}
-	return errors.Join(fmt.Errorf("%s: %w", cpus.Difference(got), ErrNotAllowed), err)
+	return errs.Join(fmt.Errorf("%s: %w", cpus.Difference(got), ErrNotAllowed), err)
 }
 
 // setThreads goes over the threads until a pass changes none, because one that

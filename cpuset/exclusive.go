@@ -14,9 +14,9 @@ import (
 	"github.com/corral/corral/internal/sys"
 )
 
-// An exclusive reservation is what the kernel calls a remote partition. It gets those
-// of its CPUs that are in the exclusive list of every cgroup above it. This package
-// keeps the lists of the reserve pool and of an owned parent, and only reads the rest.
+// An exclusive reservation is what the kernel calls a remote partition. It gets those of its
+// CPUs that are in the exclusive list (cpuset.cpus.exclusive) of every cgroup above it.
+// This package writes the lists of the reserve pool and of an owned parent, and reads the rest.
 // The pool's list gains a CPU first and loses it last, so it is also the record of
 // what has to be given back after a crash.
 
@@ -28,9 +28,9 @@ const (
 	// These are the values of partitionFile.
 	kindMember, kindRoot, kindIsolated = "member", "root", "isolated"
 
-	// returnTimeout bounds the wait for the CPUs of a removed partition. It runs out
+	// releaseTimeout bounds the wait for the CPUs of a removed partition. It runs out
 	// only if they are offline.
-	returnTimeout = 500 * time.Millisecond
+	releaseTimeout = 500 * time.Millisecond
 )
 
 // WithExclusive takes the CPUs that this Partition value reserves from the whole
@@ -67,8 +67,8 @@ func (c config) kind() string {
 	return ""
 }
 
-// checkExclusive finds out whether the kernel has remote partitions.
-func checkExclusive(top *cgfs.Handle) error {
+// checkExclusiveSupport finds out whether the kernel has remote partitions.
+func checkExclusiveSupport(top *cgfs.Handle) error {
 	if !top.V2() {
 		return cgfs.Unavailablef("exclusive CPUs need cgroup v2")
 	}
@@ -83,15 +83,15 @@ func checkExclusive(top *cgfs.Handle) error {
 	return err
 }
 
-// exclusion is what the kernel says of an exclusive reservation.
-type exclusion struct {
+// exclusiveState is what the kernel says of an exclusive reservation.
+type exclusiveState struct {
 	kind    string
 	held    Set    // the online CPUs that it has taken from the machine
 	problem string // why it does not have all of its CPUs to itself, if so
 }
 
-// readExclusion returns false for an ordinary reservation.
-func readExclusion(h *cgfs.Handle) (e exclusion, ok bool, err error) {
+// readExclusiveState returns false for an ordinary reservation.
+func readExclusiveState(h *cgfs.Handle) (e exclusiveState, ok bool, err error) {
 	asked, err := readSet(h, exclusiveFile)
 	if err != nil || asked.IsEmpty() {
 		return e, false, err
@@ -133,9 +133,9 @@ func (s *state) eachAbove(f func(*cgfs.Handle) error) (err error) {
 	}
 }
 
-// grantable returns those of cpus that the cgroups above let a reservation take. If
+// exclusiveAllowed returns those of cpus that the cgroups above let a reservation take. If
 // that is not all, the error matches ErrUnavailable and says what has to be set.
-func (s *state) grantable(cpus Set) (Set, error) {
+func (s *state) exclusiveAllowed(cpus Set) (Set, error) {
 	granted := cpus
 	var files []string
 	require := func(h *cgfs.Handle, file, where string) error {
@@ -168,21 +168,21 @@ func (s *state) grantable(cpus Set) (Set, error) {
 	return granted, nil
 }
 
-// offer returns the CPUs from which a reservation should be picked.
-func (s *state) offer() (Set, error) {
+// candidates returns the CPUs from which a reservation should be picked.
+func (s *state) candidates() (Set, error) {
 	if s.p.kind == "" {
 		return s.shared(), nil
 	}
-	granted, err := s.grantable(s.shared())
+	granted, err := s.exclusiveAllowed(s.shared())
 	if granted.IsEmpty() {
-		granted = s.shared() // then the refusal names what was picked
+		granted = s.shared() // so that the error can name the CPUs that were picked, and the files that lack them
 	}
 	return granted, ignore(err, cgfs.ErrUnavailable)
 }
 
-// exclude makes a reservation a partition, and checks that the kernel agrees.
-func (s *state) exclude(h *cgfs.Handle, cpus Set, kind string) error {
-	s.listed = s.listed.Union(cpus)
+// makeExclusive makes a reservation a partition, and checks that the kernel agrees.
+func (s *state) makeExclusive(h *cgfs.Handle, cpus Set, kind string) error {
+	s.poolExclusive = s.poolExclusive.Union(cpus)
 	for _, each := range []*cgfs.Handle{s.reserve, s.top, h} {
 		if !each.Owned {
 			continue
@@ -197,7 +197,7 @@ func (s *state) exclude(h *cgfs.Handle, cpus Set, kind string) error {
 	if err := h.Write(partitionFile, kind); err != nil {
 		return err
 	}
-	e, _, err := readExclusion(h)
+	e, _, err := readExclusiveState(h)
 	if err == nil && e.problem != "" {
 		return cgfs.Unavailablef("the kernel does not make CPUs %s exclusive: %s", cpus, e.problem)
 	}
@@ -212,10 +212,10 @@ func editExclusive(h *cgfs.Handle, edit func(Set) Set) error {
 	return h.Write(exclusiveFile, edit(old).String())
 }
 
-// giveBack takes the CPUs that no exclusive reservation has out of the lists, where
+// releaseExclusive takes the CPUs that no exclusive reservation has out of the lists, where
 // they would keep other cgroups from having them to themselves.
-func (s *state) giveBack() error {
-	freed := s.listed
+func (s *state) releaseExclusive() error {
+	freed := s.poolExclusive
 	for dir := range s.exclusive {
 		freed = freed.Difference(s.reserved[dir])
 	}
@@ -223,7 +223,7 @@ func (s *state) giveBack() error {
 		return nil
 	}
 	// Some kernels end a partition a moment after its cgroup is removed.
-	_, err := sys.PollFor(context.Background(), returnTimeout, func() (bool, error) {
+	_, err := sys.PollFor(context.Background(), releaseTimeout, func() (bool, error) {
 		now, err := effective(s.top)
 		s.allowed = s.allowed.Union(now)
 		return freed.IsSubsetOf(now), err
@@ -234,7 +234,7 @@ func (s *state) giveBack() error {
 		}
 	}
 	if err == nil {
-		s.listed = s.listed.Difference(freed)
+		s.poolExclusive = s.poolExclusive.Difference(freed)
 	}
 	return err
 }
@@ -248,9 +248,9 @@ func (s *state) restoreExclusive() error {
 		if e.problem == "" || e.kind == kindMember || !cpus.Overlaps(s.allowed) {
 			continue
 		}
-		_, err := s.grantable(cpus)
+		_, err := s.exclusiveAllowed(cpus)
 		if err == nil {
-			err = s.inReservation(dir, func(h *cgfs.Handle) error { return s.exclude(h, cpus, e.kind) })
+			err = s.inReservation(dir, func(h *cgfs.Handle) error { return s.makeExclusive(h, cpus, e.kind) })
 		}
 		failures = append(failures, ignore(err, cgfs.ErrUnavailable))
 	}

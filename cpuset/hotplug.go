@@ -34,7 +34,7 @@ func (s *state) restoreV1() error {
 		online := cpus.Intersection(s.allowed)
 		failures = append(failures, s.inReservation(dir, func(h *cgfs.Handle) error { return update(h, cpusFile, online) }))
 	}
-	return errs.Join(append(failures, s.recallStrays())...)
+	return errs.Join(append(failures, s.moveBackDisplaced())...)
 }
 
 func (s *state) restoreParent() error {
@@ -62,28 +62,28 @@ func (s *state) restoreParent() error {
 	return s.load()
 }
 
-// recallStrays brings back the processes that the kernel moved up the hierarchy
+// moveBackDisplaced brings back the processes that the kernel moved up the hierarchy
 // when the last CPU of their cpuset went offline.
-func (s *state) recallStrays() error {
+func (s *state) moveBackDisplaced() error {
 	inTop, _, topErr := s.top.OwnProcs()
 	inReserve, _, reserveErr := s.reserve.OwnProcs()
-	strays := slices.Sorted(slices.Values(append(inTop, inReserve...)))
-	if err := errs.Join(topErr, reserveErr); err != nil || len(strays) == 0 {
+	displaced := slices.Sorted(slices.Values(append(inTop, inReserve...)))
+	if err := errs.Join(topErr, reserveErr); err != nil || len(displaced) == 0 {
 		return err
 	}
 	tasks, err := s.p.tasks()
 	failures := []error{err}
 	for _, t := range tasks {
 		if t.err == nil {
-			t.err = recall(t.group, strays)
+			t.err = moveBack(t.group, displaced)
 		}
 		failures = append(failures, ignore(t.err, cgfs.ErrGone))
 	}
 	return errs.Join(failures...)
 }
 
-// recall moves those of strays that are members of g into its cpuset.
-func recall(g *cgfs.Group, strays []int) error {
+// moveBack moves those of displaced that are members of g into its cpuset.
+func moveBack(g *cgfs.Group, displaced []int) error {
 	members, err := g.Procs()
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func recall(g *cgfs.Group, strays []int) error {
 		return err
 	}
 	for _, pid := range members {
-		if _, stray := slices.BinarySearch(strays, pid); !stray {
+		if _, isDisplaced := slices.BinarySearch(displaced, pid); !isDisplaced {
 			continue
 		}
 		if err := ignore(h.Write("cgroup.procs", strconv.Itoa(pid)), syscall.ESRCH); err != nil {

@@ -78,14 +78,14 @@ func open(ctx context.Context, parent *cgfs.Group, c config) (*Partition, error)
 	if err := canWrite(top, "."); err != nil {
 		return nil, err
 	}
-	p := &Partition{parent: parent, top: top.Node, layout: layoutOf(c.nomad, top.V2()), kind: c.kind(), turn: make(chan struct{}, 1)}
+	p := &Partition{parent: parent, top: top.Node, layout: layoutOf(c.nomad, top.V2()), kind: c.kind(), mutex: make(chan struct{}, 1)}
 	if p.rest, err = otherHierarchies(parent); err != nil {
 		return nil, err
 	}
 	if err := p.checkParent(top, c); err != nil {
 		return nil, err
 	}
-	if err := passOn(top); err != nil {
+	if err := enableControllers(top); err != nil {
 		return nil, err
 	}
 	if p.reserve, err = ensurePool(top, p.layout.reserve); err != nil {
@@ -147,7 +147,7 @@ func (p *Partition) checkParent(top *cgfs.Handle, c config) error {
 		return cgfs.Unavailablef("cpuset is the parent's only v1 controller, so sharing tasks could not be told apart")
 	}
 	if p.kind != "" {
-		if err := checkExclusive(top); err != nil {
+		if err := checkExclusiveSupport(top); err != nil {
 			return err
 		}
 	}
@@ -170,8 +170,8 @@ func (p *Partition) checkParent(top *cgfs.Handle, c config) error {
 	return err
 }
 
-// passOn enables cpuset for a v2 cgroup's children, and all else that it can.
-func passOn(h *cgfs.Handle) error {
+// enableControllers enables cpuset for a v2 cgroup's children, and all else that it can.
+func enableControllers(h *cgfs.Handle) error {
 	offered, err := h.Offered()
 	if err != nil {
 		return err
@@ -214,7 +214,7 @@ func ensurePool(top *cgfs.Handle, name string) (cgfs.Node, error) {
 // prepare does what a new partition needs once.
 func (s *state) prepare() error {
 	if s.top.V2() {
-		return errs.Join(passOn(s.share), passOn(s.reserve))
+		return errs.Join(enableControllers(s.share), enableControllers(s.reserve))
 	}
 	if recorded, err := s.reserve.Attr(cgfs.AttrParentCPUs); recorded != "" || err != nil {
 		return err

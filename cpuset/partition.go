@@ -32,8 +32,8 @@ type Partition struct {
 	top, share, reserve cgfs.Node
 
 	layout layout
-	kind   string // see config.kind
-	turn   chan struct{}
+	kind   string        // see config.kind
+	mutex  chan struct{} // held while it has a value; a context can end the wait
 }
 
 var errNoPartition = errs.Mark(errs.Invalidf("the Partition is nil or zero"), cgfs.ErrUnavailable)
@@ -66,7 +66,7 @@ func (p *Partition) doTask(op, name string, f func(dir string) error) error {
 // Share makes a group for a task that runs on the shared pool, whatever that
 // comes to hold. The error matches fs.ErrExist if the name is taken.
 func (p *Partition) Share(ctx context.Context, name string, limits cgroupslib.Limits) (g *cgroupslib.Group, err error) {
-	err = p.admit(ctx, "share CPUs with", name, limits, func(s *state, dir string) error {
+	err = p.withNewTask(ctx, "share CPUs with", name, limits, func(s *state, dir string) error {
 		if s.shared().IsEmpty() {
 			return ErrLastShared
 		}
@@ -97,11 +97,11 @@ func (p *Partition) Reserve(ctx context.Context, name string, cpus Set, limits c
 // can take them meanwhile: pick runs once, under the partition's lock, so it must
 // be quick and must not use the partition.
 func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free Set) (Set, error), limits cgroupslib.Limits) (g *cgroupslib.Group, cpus Set, err error) {
-	err = p.admit(ctx, "reserve CPUs for", name, limits, func(s *state, dir string) error {
+	err = p.withNewTask(ctx, "reserve CPUs for", name, limits, func(s *state, dir string) error {
 		if pick == nil {
 			return errs.Invalidf("the function that picks is nil")
 		}
-		free, err := s.offer()
+		free, err := s.candidates()
 		if err != nil {
 			return err
 		}
@@ -121,17 +121,17 @@ func (p *Partition) ReserveFunc(ctx context.Context, name string, pick func(free
 	return g, cpus, err
 }
 
-// admit calls f under the lock if a new task can have this name and these limits.
-func (p *Partition) admit(ctx context.Context, op, name string, limits cgroupslib.Limits, f func(s *state, dir string) error) error {
+// withNewTask calls f under the lock if a new task can have this name and these limits.
+func (p *Partition) withNewTask(ctx context.Context, op, name string, limits cgroupslib.Limits, f func(s *state, dir string) error) error {
 	return p.doTask(op, name, func(dir string) error {
 		if err := errs.Join(limits.Validate(), errs.CheckContext(ctx)); err != nil {
 			return err
 		}
 		return p.locked(ctx, func(s *state) error {
-			if err := errs.Join(s.sweep(), s.unreadable); err != nil {
+			if err := errs.Join(s.removeUnfinished(), s.unreadable); err != nil {
 				return err
 			}
-			if err := s.giveBack(); err != nil {
+			if err := s.releaseExclusive(); err != nil {
 				return err
 			}
 			if taken, err := s.taken(dir); err != nil {
@@ -190,7 +190,7 @@ func (s *state) addReservation(ctx context.Context, dir string, cpus Set, limits
 		return g, err
 	}
 	if p.kind != "" {
-		if err := s.exclude(h, cpus, p.kind); err != nil {
+		if err := s.makeExclusive(h, cpus, p.kind); err != nil {
 			return g, err
 		}
 	}
@@ -227,7 +227,7 @@ func (p *Partition) Release(ctx context.Context, name string) error {
 		if err != nil {
 			return ignore(err, cgfs.ErrGone)
 		}
-		// Usually the task has ended and the lock is free.
+		// Usually the task has ended and the lock is free, so first try without waiting.
 		now, cancel := context.WithCancel(ctx)
 		cancel()
 		if p.drop(now, dir, g) == nil {
@@ -238,7 +238,7 @@ func (p *Partition) Release(ctx context.Context, name string) error {
 }
 
 func (p *Partition) drop(ctx context.Context, dir string, seen *cgfs.Group) error {
-	return p.locked(ctx, func(s *state) error { return s.drop(dir, seen) })
+	return p.locked(ctx, func(s *state) error { return s.removeTask(dir, seen) })
 }
 
 // killAndDrop does all its waiting without the lock, so that a task that is slow to
@@ -259,8 +259,8 @@ func (p *Partition) killAndDrop(ctx context.Context, dir string, g *cgfs.Group) 
 	return errs.Join(last, err)
 }
 
-// remove takes away an empty task's cgroups. Its cpuset goes last, for the reason
-// that it is made first.
+// remove takes away an empty task's cgroups. Its cpuset goes last, so that after a crash a
+// reserving task is not taken for a sharing one.
 func remove(g *cgfs.Group) error {
 	if rest := g.Without(cgfs.Cpuset); len(rest.Nodes()) > 0 {
 		if err := rest.RemoveIfEmpty(); err != nil {

@@ -22,13 +22,13 @@ func (s *state) setPending(dir string) error {
 	return err
 }
 
-// add makes a task with create, wholly or not at all. It must follow a sweep.
+// add makes a task with create, wholly or not at all. It must follow removeUnfinished.
 func (s *state) add(dir string, create func() (*cgfs.Group, error)) (*cgroupslib.Group, error) {
 	if err := s.setPending(dir); err != nil {
 		return nil, err
 	}
 	g, err := create()
-	if err == nil || errors.Is(err, fs.ErrExist) { // then what is there is a stranger's
+	if err == nil || errors.Is(err, fs.ErrExist) { // a cgroup that was there already is not ours to remove
 		err = errs.Join(err, s.setPending(""))
 	}
 	if err != nil {
@@ -42,11 +42,12 @@ func (s *state) add(dir string, create func() (*cgfs.Group, error)) (*cgroupslib
 	return (*cgroupslib.Group)(g), nil
 }
 
-// drop removes the task, if any, that was seen under this name before the lock was
-// taken, and never another that has had the name since.
-func (s *state) drop(dir string, seen *cgfs.Group) error {
-	// What cannot be swept must not keep other tasks from going.
-	canRecord := s.sweep() == nil
+// removeTask removes seen, the task that had this name before the lock was taken, unless that
+// is nil or gone. It never removes another task that has taken the name since.
+func (s *state) removeTask(dir string, seen *cgfs.Group) error {
+	// There is room to record one pending task. If an earlier one cannot be cleared away,
+	// this task is removed without a record.
+	canRecord := s.removeUnfinished() == nil
 	var g *cgfs.Group
 	var err error
 	if seen != nil {
@@ -68,9 +69,9 @@ func (s *state) drop(dir string, seen *cgfs.Group) error {
 	return errs.Join(err, s.sync())
 }
 
-// sweep removes the pending task and the unfinished reservations. One that holds
+// removeUnfinished removes the pending task and the unfinished reservations. One that holds
 // processes is left for Release.
-func (s *state) sweep() error {
+func (s *state) removeUnfinished() error {
 	dirs := s.unfinished
 	if s.pending != "" && cgfs.CheckName(s.pending) == nil {
 		dirs = append(dirs, s.pending)

@@ -20,15 +20,15 @@ type state struct {
 
 	allowed, system Set            // allowed is the parent's online CPUs
 	reserved        map[string]Set // by directory
-	// unfinished are the reservations with no CPUs, whose makers died.
+	// unfinished are the reservations that have no CPUs, because the process that was making them died.
 	unfinished []string
 	pending    string // see cgfs.AttrPending
 	// unreadable says why some reservations could not be read. Tasks can still be
 	// removed then, but no CPU is known to be free.
 	unreadable error
 
-	listed    Set                  // the reserve pool's exclusive list
-	exclusive map[string]exclusion // by directory
+	poolExclusive Set                       // the reserve pool's cpuset.cpus.exclusive
+	exclusive     map[string]exclusiveState // by directory
 }
 
 // locked calls f with the partition's lock, which is that of the reserve pool.
@@ -37,17 +37,17 @@ func (p *Partition) locked(ctx context.Context, f func(*state) error) error {
 	if err := errs.NeedContext(ctx); err != nil {
 		return err
 	}
-	// Goroutines queue here, because the lock between processes is polled for.
+	// The flock can only be polled for, so this process's goroutines queue on a channel first.
 	select {
-	case p.turn <- struct{}{}:
+	case p.mutex <- struct{}{}:
 	default:
 		select {
-		case p.turn <- struct{}{}:
+		case p.mutex <- struct{}{}:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	defer func() { <-p.turn }()
+	defer func() { <-p.mutex }()
 	return p.reserve.Do(func(reserve *cgfs.Handle) error {
 		if err := reserve.Lock(ctx); err != nil {
 			return err
@@ -75,7 +75,7 @@ func (s *state) load() (err error) {
 	if s.pending, err = s.reserve.Attr(cgfs.AttrPending); err != nil {
 		return err
 	}
-	if s.listed, err = readSet(s.reserve, exclusiveFile); ignore(err, fs.ErrNotExist) != nil {
+	if s.poolExclusive, err = readSet(s.reserve, exclusiveFile); ignore(err, fs.ErrNotExist) != nil {
 		return err
 	}
 	hasPartitions := err == nil
@@ -83,7 +83,7 @@ func (s *state) load() (err error) {
 	if err != nil {
 		return err
 	}
-	s.reserved, s.exclusive, s.unfinished, s.unreadable = map[string]Set{}, map[string]exclusion{}, nil, nil
+	s.reserved, s.exclusive, s.unfinished, s.unreadable = map[string]Set{}, map[string]exclusiveState{}, nil, nil
 	for _, dir := range dirs {
 		err := s.inReservation(dir, func(h *cgfs.Handle) error { return s.loadReservation(dir, h, hasPartitions) })
 		if isShortage(err) {
@@ -100,7 +100,7 @@ func (s *state) loadReservation(dir string, h *cgfs.Handle, hasPartitions bool) 
 		return err
 	}
 	if hasPartitions {
-		e, ok, err := readExclusion(h)
+		e, ok, err := readExclusiveState(h)
 		if err != nil {
 			return err
 		}
@@ -208,7 +208,7 @@ func (s *state) canReserve(cpus Set) error {
 	if err := s.canTake(cpus, s.usable()); err != nil || s.p.kind == "" {
 		return err
 	}
-	_, err := s.grantable(cpus)
+	_, err := s.exclusiveAllowed(cpus)
 	return err
 }
 
@@ -218,12 +218,13 @@ func (s *state) sync() error {
 	if s.unreadable != nil {
 		return s.unreadable
 	}
-	if err := s.giveBack(); err != nil {
+	if err := s.releaseExclusive(); err != nil {
 		return err
 	}
 	bound := s.usable()
 	if s.reserve.V2() {
-		// With these kept, the kernel gives a CPU that comes back to its holder.
+		// Keep reserved CPUs that are offline, so that the kernel gives them back to their
+		// tasks when they come online.
 		for _, held := range s.reserved {
 			bound = bound.Union(held)
 		}
@@ -234,4 +235,4 @@ func (s *state) sync() error {
 	return update(s.share, cpusFile, s.shared())
 }
 
-func (s *state) repair() error { return errs.Join(s.sweep(), s.sync()) }
+func (s *state) repair() error { return errs.Join(s.removeUnfinished(), s.sync()) }

@@ -7,48 +7,51 @@ import (
 	"github.com/corral/corral/internal/errs"
 )
 
-// killFollows is how long after a limit is hit a kill is put down to that. The kernel
-// notes the hit first, then picks a victim, which may be a neighbour or nobody.
-const killFollows = 3 * time.Second
+// The kernel does not say whose limit an OOM kill was for. It does count each time that a
+// cgroup hits its limit and cannot reclaim, so a kill is attributed to the hits just before it.
 
-// hits counts the times that a limit could not be kept, by whose it was.
+// hitLifetime is how long a hit can explain a kill. The kernel counts the hit first and then
+// picks a victim, which may be in another cgroup, or finds that it needs none.
+const hitLifetime = 3 * time.Second
+
+// hits counts the times that a memory limit was hit, by whose limit it was.
 type hits struct{ own, descendants, ancestors uint64 }
 
-// A witness sees limits being hit. It fails, changing nothing, only for lack of
-// descriptors. Whatever else it cannot read makes the cause Unknown.
-type witness interface {
-	// fresh returns the hits since it was last called. Killed says that there is a
-	// kill to explain.
-	fresh(h *cgfs.Handle, killed bool) (hits, error)
+// A hitCounter counts hits for one cgroup version. Its only error is a lack of descriptors,
+// which leaves it unchanged. Any other failure to read makes the cause Unknown.
+type hitCounter interface {
+	// newHits returns the hits since it was last called. Unless killed is set there is no
+	// kill to explain, and it may leave those of ancestors for a later call.
+	newHits(h *cgfs.Handle, killed bool) (hits, error)
 }
 
-// blamer works out whose limit a kill was for.
-type blamer struct {
-	witness
-	// open are the hits that no kill has been put down to, the last of them at lastHit.
-	open    hits
-	lastHit time.Time
+// A causeFinder works out whose limit a kill was for.
+type causeFinder struct {
+	hitCounter
+	// unmatched are the hits that no kill has followed yet. The latest was at lastHit.
+	unmatched hits
+	lastHit   time.Time
 }
 
-// look takes in new hits, and returns the cause of that many new kills.
-func (b *blamer) look(h *cgfs.Handle, kills uint64) (Cause, error) {
-	more, err := b.fresh(h, kills > 0)
+// find reads the new hits, and returns the cause of the given number of new kills.
+func (f *causeFinder) find(h *cgfs.Handle, kills uint64) (Cause, error) {
+	more, err := f.newHits(h, kills > 0)
 	if err != nil {
 		return Unknown, err
 	}
-	if time.Since(b.lastHit) > killFollows {
-		b.open = hits{}
+	if time.Since(f.lastHit) > hitLifetime {
+		f.unmatched = hits{}
 	}
 	if more != (hits{}) {
-		b.open = hits{b.open.own + more.own, b.open.descendants + more.descendants, b.open.ancestors + more.ancestors}
-		b.lastHit = time.Now()
+		f.unmatched = hits{f.unmatched.own + more.own, f.unmatched.descendants + more.descendants, f.unmatched.ancestors + more.ancestors}
+		f.lastHit = time.Now()
 	}
 	if kills == 0 {
 		return Unknown, nil
 	}
-	open := b.open
-	b.open = hits{}
-	return open.cause(kills), nil
+	matched := f.unmatched
+	f.unmatched = hits{}
+	return matched.cause(kills), nil
 }
 
 // cause returns whose limit explains that many kills.
@@ -57,23 +60,24 @@ func (h hits) cause(kills uint64) Cause {
 	case h.descendants > 0:
 		return Unknown
 	case h.own > 0 && (h.ancestors == 0 || h.own >= kills):
-		return OwnLimit // its victim is always here, while an ancestor's need not be
+		return OwnLimit // its victim is always in this group, while an ancestor's may be elsewhere
 	case h.own == 0 && h.ancestors > 0:
 		return AncestorLimit
 	}
 	return Unknown
 }
 
-// again returns when to look for a kill that a hit has announced, or 0.
-func (b *blamer) again() time.Duration {
-	if waited := time.Since(b.lastHit); b.open != (hits{}) && waited < killFollows {
+// recheckAfter returns how soon to read the kill counter again because a recent hit may be
+// followed by a kill, or 0 if there is no such hit.
+func (f *causeFinder) recheckAfter() time.Duration {
+	if waited := time.Since(f.lastHit); f.unmatched != (hits{}) && waited < hitLifetime {
 		return time.Millisecond + waited/2
 	}
 	return 0
 }
 
-// witnessV2 compares the "oom" counters, which rise where a limit is hit.
-type witnessV2 struct {
+// hitCounterV2 compares the "oom" counters, which rise where a limit is hit.
+type hitCounterV2 struct {
 	own       countersV2
 	ancestors []countersV2
 }
@@ -82,13 +86,13 @@ type countersV2 struct{ own, subtree, kills uint64 }
 
 func (c countersV2) descendants() uint64 { return c.subtree - min(c.own, c.subtree) }
 
-func newWitnessV2(h *cgfs.Handle) (*witnessV2, error) {
+func newHitCounterV2(h *cgfs.Handle) (*hitCounterV2, error) {
 	own, _, err := readCounters(h)
 	if err != nil {
 		return nil, err
 	}
 	ancestors, err := readAncestors(h.Node)
-	return &witnessV2{own: own, ancestors: ancestors}, err
+	return &hitCounterV2{own: own, ancestors: ancestors}, err
 }
 
 // readCounters returns an error only for lack of descriptors.
@@ -121,9 +125,9 @@ func readAncestors(n cgfs.Node) (all []countersV2, err error) {
 	return all, nil
 }
 
-func (w *witnessV2) fresh(h *cgfs.Handle, killed bool) (found hits, err error) {
+func (c *hitCounterV2) newHits(h *cgfs.Handle, killed bool) (found hits, err error) {
 	now, ok, err := readCounters(h)
-	before, ancestors := w.ancestors, w.ancestors
+	before, ancestors := c.ancestors, c.ancestors
 	if err == nil && killed {
 		ancestors, err = readAncestors(h.Node)
 	}
@@ -131,43 +135,43 @@ func (w *witnessV2) fresh(h *cgfs.Handle, killed bool) (found hits, err error) {
 		return hits{}, err
 	}
 	if ok {
-		found.own = now.own - w.own.own
-		found.descendants = now.descendants() - min(w.own.descendants(), now.descendants())
-		w.own = now
+		found.own = now.own - c.own.own
+		found.descendants = now.descendants() - min(c.own.descendants(), now.descendants())
+		c.own = now
 	}
-	w.ancestors = ancestors
-	for i := range min(len(before), len(w.ancestors)) {
-		// An ancestor's limit may have been hit long ago, at a neighbour's cost. It
-		// is a suspect only if limits explain every kill beneath it since.
-		if now, then := w.ancestors[i], before[i]; now.subtree-then.subtree >= now.kills-then.kills {
+	c.ancestors = ancestors
+	for i := range min(len(before), len(c.ancestors)) {
+		// The hit may be an old one that killed in another cgroup, while this kill is for the
+		// whole machine. So it counts only if the subtree has had a hit for every kill.
+		if now, then := c.ancestors[i], before[i]; now.subtree-then.subtree >= now.kills-then.kills {
 			found.ancestors += now.own - then.own
 		}
 	}
 	return found, nil
 }
 
-// witnessV1 compares notifications. A cgroup gets one when its own limit or an
+// hitCounterV1 compares notifications. A cgroup gets one when its own limit or an
 // ancestor's is hit, so those that its parent does not get too are for its own.
-type witnessV1 struct {
+type hitCounterV1 struct {
 	own, parent         cgfs.Events
 	ownSeen, parentSeen uint64
 }
 
 // register returns an error only for lack of descriptors. Without notifications (a
 // read-only mount, a real-time kernel) the shared timer still finds every kill.
-func (w *witnessV1) register(h *cgfs.Handle, wake func()) error {
+func (c *hitCounterV1) register(h *cgfs.Handle, wake func()) error {
 	const file = "memory.oom_control"
 	own, err := h.Raw.OnEvent(file, "", wake)
 	if err != nil {
 		return cgfs.OnlyShortage(h.Explain("watch", file, err))
 	}
-	w.own, w.ownSeen = own, own.Count()
+	c.own, c.ownSeen = own, own.Count()
 	parent, err := h.Parent()
 	if err == nil {
 		err = parent.Do(func(p *cgfs.Handle) error {
 			events, err := p.Raw.OnEvent(file, "", nil)
 			if err == nil {
-				w.parent, w.parentSeen = events, events.Count()
+				c.parent, c.parentSeen = events, events.Count()
 			}
 			return p.Explain("watch", file, err)
 		})
@@ -175,26 +179,26 @@ func (w *witnessV1) register(h *cgfs.Handle, wake func()) error {
 	return cgfs.OnlyShortage(err)
 }
 
-func (w *witnessV1) close() {
-	for _, events := range []cgfs.Events{w.own, w.parent} {
+func (c *hitCounterV1) close() {
+	for _, events := range []cgfs.Events{c.own, c.parent} {
 		if events != nil {
 			events.Close()
 		}
 	}
 }
 
-func (w *witnessV1) fresh(*cgfs.Handle, bool) (hits, error) {
-	if w.own == nil {
+func (c *hitCounterV1) newHits(*cgfs.Handle, bool) (hits, error) {
+	if c.own == nil {
 		return hits{}, nil
 	}
-	all := w.own.Count() - w.ownSeen
-	w.ownSeen += all
-	if w.parent == nil {
-		return hits{descendants: all}, nil // whose cannot be told
+	all := c.own.Count() - c.ownSeen
+	c.ownSeen += all
+	if c.parent == nil {
+		return hits{descendants: all}, nil // whose limit it was is unknown, and this gives the cause Unknown
 	}
-	// The parent is notified first and read last, so it is never behind. It may be
-	// ahead, by one that we are about to get.
-	above := min(w.parent.Count()-w.parentSeen, all)
-	w.parentSeen += above
+	// The kernel notifies the parent first, and we read it last, so its count is never
+	// behind the cgroup's. It may be ahead by a notification that is still on its way.
+	above := min(c.parent.Count()-c.parentSeen, all)
+	c.parentSeen += above
 	return hits{own: all - above, ancestors: above}, nil
 }

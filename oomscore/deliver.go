@@ -25,16 +25,17 @@ func newWatch(g *cgfs.Group, op string) *watch {
 	return &watch{group: g, op: op, wake: sys.NewWaker()}
 }
 
-// start calls arm with the memory cgroup open, and undoes it if it fails.
-func (w *watch) start(ctx context.Context, arm func(*cgfs.Handle) error) error {
+// start calls subscribe with the memory cgroup open. If that fails, it ends the
+// subscriptions that were made.
+func (w *watch) start(ctx context.Context, subscribe func(*cgfs.Handle) error) error {
 	if err := errs.CheckContext(ctx); err != nil {
 		return w.group.Wrap(w.op, err)
 	}
 	h, err := w.group.Open(cgfs.Memory)
 	if err == nil {
 		w.node = h.Node
-		err = arm(h)
-		if h.Close(); err != nil { // undoing may need its descriptor
+		err = subscribe(h)
+		if h.Close(); err != nil { // closed first, since stop may need a free descriptor
 			w.stop()
 		}
 	}
@@ -59,11 +60,11 @@ func (w *watch) stop() {
 	w.stops = nil
 }
 
-// retryScan is how soon a watch looks again when it had no descriptor to look with.
+// retryScan is the delay after a scan that failed for lack of descriptors.
 const retryScan = 50 * time.Millisecond
 
 // deliver runs a watch. It calls scan at each wake-up, whether the reader keeps up
-// or not, and again after the time that scan returns, if any. Take merges what scan
+// or not, and again after the time that scan returns, if any. take merges what scan
 // found into the next event, and reports whether there is one.
 func deliver[E any](ctx context.Context, w *watch, scan func() (time.Duration, error), take func(*E) bool, failure func(error) E) <-chan E {
 	out := make(chan E)

@@ -45,16 +45,16 @@ func WatchHigh(ctx context.Context, g *cgroupslib.Group, mark int64) (<-chan War
 		return nil, w.group.Wrap(w.op, errs.Invalidf("the mark is %d: want at least a page, %d bytes", mark, page))
 	}
 	w.mark = uint64(mark / page * page)
-	if err := w.start(ctx, w.arm); err != nil {
+	if err := w.start(ctx, w.subscribe); err != nil {
 		return nil, err
 	}
 	return deliver(ctx, w.watch, w.scan, w.take, func(err error) Warning { return Warning{Err: err} }), nil
 }
 
-// marked has the groups that this process watches.
-var marked sync.Map
+// highWatched holds a groupKey for each group that has a WatchHigh in this process.
+var highWatched sync.Map
 
-type markedGroup struct {
+type groupKey struct {
 	fs cgfs.FS
 	id cgfs.ID
 }
@@ -64,19 +64,19 @@ type highWatch struct {
 	*watch
 	mark      uint64
 	usageFile string
-	// passes returns a number that rises when the kernel sees the mark passed.
-	passes  func(*cgfs.Handle) (uint64, error)
-	seen    uint64
-	above   bool
-	pending Warning
+	// crossings returns the kernel's count of the times that usage has crossed the mark.
+	crossings func(*cgfs.Handle) (uint64, error)
+	seen      uint64
+	above     bool
+	pending   Warning
 }
 
-func (w *highWatch) arm(h *cgfs.Handle) error {
-	key := markedGroup{h.Hierarchy.FS, h.ID}
-	if _, taken := marked.LoadOrStore(key, nil); taken {
+func (w *highWatch) subscribe(h *cgfs.Handle) error {
+	key := groupKey{h.Hierarchy.FS, h.ID}
+	if _, taken := highWatched.LoadOrStore(key, nil); taken {
 		return fmt.Errorf("it is being watched: %w", fs.ErrExist)
 	}
-	w.onStop(func() { marked.Delete(key) })
+	w.onStop(func() { highWatched.Delete(key) })
 	if !h.V2() {
 		w.usageFile = "memory.usage_in_bytes"
 		events, err := h.Raw.OnEvent(w.usageFile, strconv.FormatUint(w.mark, 10), w.wake.Wake)
@@ -84,7 +84,7 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 			return h.Explain("set a threshold on", w.usageFile, err)
 		}
 		w.onStop(events.Close)
-		w.passes = func(*cgfs.Handle) (uint64, error) { return events.Count(), nil }
+		w.crossings = func(*cgfs.Handle) (uint64, error) { return events.Count(), nil }
 		return w.onChange("")
 	}
 
@@ -93,17 +93,17 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 	if !h.Has(file) {
 		file = "memory.events"
 	}
-	w.passes = func(h *cgfs.Handle) (uint64, error) { return h.Key(file, "high") }
+	w.crossings = func(h *cgfs.Handle) (uint64, error) { return h.Key(file, "high") }
 	err := w.onChange(file)
 	if err == nil {
-		w.seen, err = w.passes(h)
+		w.seen, err = w.crossings(h)
 	}
 	if err == nil {
 		// Setting the mark reclaims, and could hide that the group was above it.
 		_, err = w.scan()
 	}
 	if err == nil {
-		err = restoreHigh(h) // a watcher may have died
+		err = restoreHigh(h) // in case an earlier watcher died with its mark in place
 	}
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (w *highWatch) arm(h *cgfs.Handle) error {
 	if n, isNumber := cgfs.ParseUint([]byte(old)); err != nil || isNumber && n <= w.mark {
 		return err
 	}
-	// Nobody is left to tell of a failure, and the usual one is that it is gone.
+	// A failure to restore has nobody to go to, and usually means that the cgroup is gone.
 	w.onStop(func() { _ = cgfs.Undo(func() error { return w.node.Do(restoreHigh) }) })
 	mark := strconv.FormatUint(w.mark, 10)
 	if err := h.SetAttr(cgfs.AttrHigh, mark+" "+old); err != nil {
@@ -140,7 +140,7 @@ func restoreHigh(h *cgfs.Handle) error {
 
 func (w *highWatch) scan() (time.Duration, error) {
 	return 0, w.node.Do(func(h *cgfs.Handle) error {
-		passes, err := w.passes(h)
+		crossings, err := w.crossings(h)
 		if err != nil {
 			return err
 		}
@@ -152,17 +152,17 @@ func (w *highWatch) scan() (time.Duration, error) {
 		if err != nil {
 			return err
 		}
-		above, fresh := usage >= w.mark, passes-w.seen
-		passed := fresh > 0 || above && !w.above
+		above, added := usage >= w.mark, crossings-w.seen
+		passed := added > 0 || above && !w.above
 		if !h.V2() {
 			// v1 also notifies on the way down. So one notification is a fall if we
 			// were above, and two are a rise and a fall that we were too slow for.
-			passed = above && !w.above || fresh > 1
+			passed = above && !w.above || added > 1
 		}
 		if passed {
 			w.pending = Warning{Usage: usage, Time: time.Now()}
 		}
-		w.seen, w.above = passes, above
+		w.seen, w.above = crossings, above
 		return nil
 	})
 }

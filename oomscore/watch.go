@@ -55,7 +55,7 @@ type Event struct {
 func Watch(ctx context.Context, g *cgroupslib.Group) (<-chan Event, error) {
 	cg := (*cgfs.Group)(g)
 	w := &killWatch{watch: newWatch(cg, "watch OOM kills in")}
-	if err := w.start(ctx, w.arm); err != nil {
+	if err := w.start(ctx, w.subscribe); err != nil {
 		return nil, err
 	}
 	return deliver(ctx, w.watch, w.scan, w.take, func(err error) Event { return Event{Err: err} }), nil
@@ -66,15 +66,15 @@ type killWatch struct {
 	*watch
 
 	mu sync.Mutex // scan is also called by whoever removes the group
-	// seen is the last value of each counter in the subtree. Counting rises one by
-	// one keeps a removed descendant from hiding a kill in another.
+	// seen is the last value of each counter in the subtree. Each is compared by
+	// itself, since their sum falls when a descendant is removed, which could hide a kill.
 	seen    map[cgfs.ID]uint64
 	total   uint64
-	blame   blamer
+	causes  causeFinder
 	pending Event
 }
 
-func (w *killWatch) arm(h *cgfs.Handle) (err error) {
+func (w *killWatch) subscribe(h *cgfs.Handle) (err error) {
 	file := ""
 	if h.V2() {
 		file = "memory.events"
@@ -87,10 +87,10 @@ func (w *killWatch) arm(h *cgfs.Handle) (err error) {
 		w.onStop(h.Hierarchy.FS.OnOOMKill(w.wake.Wake))
 	}
 	if h.V2() {
-		w.blame.witness, err = newWitnessV2(h)
+		w.causes.hitCounter, err = newHitCounterV2(h)
 	} else {
-		v1 := &witnessV1{}
-		w.blame.witness = v1
+		v1 := &hitCounterV1{}
+		w.causes.hitCounter = v1
 		w.onStop(v1.close)
 		err = v1.register(h, w.wake.Wake)
 	}
@@ -109,15 +109,15 @@ func (w *killWatch) arm(h *cgfs.Handle) (err error) {
 }
 
 // count returns the subtree's counters, and how many kills they have beyond those seen.
-func (w *killWatch) count(h *cgfs.Handle) (now map[cgfs.ID]uint64, fresh uint64, err error) {
+func (w *killWatch) count(h *cgfs.Handle) (now map[cgfs.ID]uint64, added uint64, err error) {
 	now = make(map[cgfs.ID]uint64, len(w.seen))
 	err = h.EachOOMCounter(func(id cgfs.ID, kills uint64) {
 		if kills > 0 {
 			now[id] = kills
-			fresh += kills - min(w.seen[id], kills)
+			added += kills - min(w.seen[id], kills)
 		}
 	})
-	return now, fresh, err
+	return now, added, err
 }
 
 // scan changes nothing if it fails, so the next one finds the same kills.
@@ -125,17 +125,17 @@ func (w *killWatch) scan() (again time.Duration, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	err = w.node.Do(func(h *cgfs.Handle) error {
-		now, fresh, err := w.count(h)
+		now, added, err := w.count(h)
 		if err != nil {
 			return err
 		}
-		cause, err := w.blame.look(h, fresh)
+		cause, err := w.causes.find(h, added)
 		if err != nil {
 			return err
 		}
-		w.seen, w.total = now, w.total+fresh
-		w.pending.add(Event{Kills: fresh, Total: w.total, Cause: cause, Time: time.Now()})
-		again = w.blame.again()
+		w.seen, w.total = now, w.total+added
+		w.pending.add(Event{Kills: added, Total: w.total, Cause: cause, Time: time.Now()})
+		again = w.causes.recheckAfter()
 		return nil
 	})
 	return again, err

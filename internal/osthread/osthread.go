@@ -15,8 +15,8 @@ func Run(f func()) {
 }
 
 // Borrow is Run, except that the thread goes back to the runtime if f reports that
-// it has undone its changes. The runtime then needs no new thread in its place,
-// which it would die for the lack of.
+// it has undone its changes. That matters at a limit on threads: the runtime ends the
+// program if it cannot start one to replace a discarded thread.
 func Borrow(f func() (restored bool)) {
 	c := call{f: f, done: make(chan struct{})}
 	go c.run(nil)
@@ -32,8 +32,8 @@ func Borrow(f func() (restored bool)) {
 	}
 }
 
-// Prepare has the runtime start now the threads that a later Borrow and a few blocking
-// system calls need, in case no more are allowed by then. It keeps idle threads for good.
+// Prepare makes the runtime start enough threads for a later Borrow and a few blocking
+// system calls, in case no more are allowed by then. The runtime never ends an idle thread.
 func Prepare() { occupy(3) }
 
 // occupy holds n threads at once.
@@ -52,9 +52,9 @@ type call struct {
 	stack    []byte // of the panic
 }
 
-// run discards its thread, unless f restored it, by ending with the thread locked.
-// It closes placed, if not nil, once it has one.
-func (c *call) run(placed chan<- struct{}) {
+// run calls f. Unless f restored the thread, the goroutine ends with it locked, which makes
+// the runtime discard it. run closes started, if not nil, once it is on a suitable thread.
+func (c *call) run(started chan<- struct{}) {
 	runtime.LockOSThread()
 	if onMainThread() {
 		// The main thread cannot be discarded, and /proc/self shows its state.
@@ -65,8 +65,8 @@ func (c *call) run(placed chan<- struct{}) {
 		runtime.UnlockOSThread()
 		return
 	}
-	if placed != nil {
-		close(placed)
+	if started != nil {
+		close(started)
 	}
 	defer close(c.done)
 	func() {

@@ -159,7 +159,7 @@ func (a *attachment) rollBack(ctx context.Context, list *libcni.NetworkConfigLis
 	if a.Plugins < len(list.Plugins) {
 		failures = append(failures, a.save())
 	}
-	// The cause of the rollback is what errors.Is is to find, so this only quotes its own.
+	// errors.Is should find only why Add failed, so the rollback's errors are quoted, not wrapped.
 	return errors.New("the rollback is left to Delete or Reconcile: " + errs.Join(failures...).Error())
 }
 

@@ -21,7 +21,7 @@ type attachment struct {
 	runtime *Runtime
 	dir     string
 	record
-	killed bool // its last plugin was, so what is left of that gets no more time
+	killed bool // its last plugin was killed, so any process left of that is killed without a wait
 }
 
 type state int

@@ -15,7 +15,7 @@ import (
 // Dial is [net.Dialer.DialContext] from inside the network namespace at path.
 // Any goroutine may use the connection.
 func Dial(ctx context.Context, path, network, address string) (conn net.Conn, err error) {
-	// Racing IPv4 against IPv6 would dial from other goroutines, outside.
+	// Happy Eyeballs is off, since it would dial from other goroutines, outside the namespace.
 	dialer := net.Dialer{FallbackDelay: -1}
 	err = inside(ctx, "dial", path, len(network)+len(address), func() (err error) {
 		conn, err = dialer.DialContext(ctx, network, address)
@@ -37,8 +37,10 @@ func Listen(ctx context.Context, path, network, address string) (l net.Listener,
 // maxAddress keeps errors short: those of package net quote the whole address.
 const maxAddress = 1024
 
+// probeIP runs package net's test for IPv6 in the caller's own namespace.
 var probeIP sync.Once
 
+// inside checks the arguments, and calls f in the namespace.
 func inside(ctx context.Context, op, path string, addressLen int, f func() error) error {
 	named := func(err error) error {
 		if err == nil {
@@ -52,8 +54,8 @@ func inside(ctx context.Context, op, path string, addressLen int, f func() error
 	if addressLen > maxAddress {
 		return named(errs.Invalidf("network and address are over %d bytes", maxAddress))
 	}
-	// Package net finds out once per process whether IPv6 works. Make it do so
-	// outside, with a listener that is abandoned before it is bound.
+	// Package net tests once per process whether IPv6 works, and a namespace without it would
+	// turn it off for the whole program. A listener that is never bound sets off the test.
 	probeIP.Do(func() {
 		abandon := func(_, _ string, _ syscall.RawConn) error { return errors.ErrUnsupported }
 		_, _ = (&net.ListenConfig{Control: abandon}).Listen(context.Background(), "tcp", ":0")

@@ -134,7 +134,7 @@ func (b *builder) create() error {
 	link := netlink.NewVeth(netlink.NewLinkAttrs())
 	link.Name, link.PeerName, link.PeerNamespace = b.hostName, b.Name, netlink.NsFd(b.ns.FD())
 	if link.MTU = b.MTU; b.MTU == 0 && b.bridge != nil {
-		link.MTU = b.bridge.Attrs().MTU // a bridge sinks to the lowest MTU of its ports
+		link.MTU = b.bridge.Attrs().MTU // a bridge takes on the lowest MTU of its ports
 	}
 	// It also takes on their lowest hardware address, so the host's end has a high one.
 	link.HardwareAddr = append(net.HardwareAddr{0xfe}, b.digest()[:5]...)

@@ -50,7 +50,7 @@ func Sandbox(t testing.TB, f func()) {
 	}
 	err = cmd.Wait()
 	ended := func(how string) bool { return strings.Contains(out.String(), "--- "+how+": "+t.Name()+" (") }
-	// The margin keeps tools from taking these lines for results of this process.
+	// The prefix keeps go test -json from taking these lines for results of this process.
 	log := "| " + strings.ReplaceAll(strings.TrimSpace(out.String()), "\n", "\n| ")
 	switch {
 	case err != nil:

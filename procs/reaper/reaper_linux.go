@@ -11,18 +11,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/sys"
 	"github.com/corral/corral/procs/internal/children"
 )
 
+// A child has an owner if other code in this process will wait for it: package procs, or
+// StartCommand. Package children keeps that list. Every other zombie is an orphan.
+
 const (
-	// ownerGrace is how long an owner gets to reap its own zombie before we
-	// search /proc for others behind it. It also spaces the searches.
+	// ownerGrace is how long an owner gets to reap its own zombie before /proc is searched
+	// for the zombies that it hides from waitid. So it is also the least time between searches.
 	ownerGrace = 20 * time.Millisecond
 	// retryDelay follows a failure, such as running out of descriptors.
 	retryDelay = 250 * time.Millisecond
-	// batch is the most pidfds that are open at once. One is enough.
-	batch = 8
+	// maxPidfds is how many zombies are opened at once, if that many descriptors are free.
+	maxPidfds = 8
 )
 
 func start() (stop func() error, err error) {
@@ -49,7 +53,7 @@ func start() (stop func() error, err error) {
 		defer close(done)
 		for ctx.Err() == nil {
 			var retry <-chan time.Time
-			if sweep(ctx) != nil {
+			if reapOrphans(ctx) != nil {
 				retry = time.After(retryDelay)
 			}
 			select {
@@ -67,11 +71,11 @@ func start() (stop func() error, err error) {
 		signal.Stop(exited)
 		unwatch()
 		restoreErr := setSubreaper(was)
-		err := sweep(ctx)
+		err := reapOrphans(ctx)
 		if errors.Is(err, context.Canceled) {
 			err = nil
 		}
-		return errors.Join(restoreErr, err)
+		return errs.Join(restoreErr, err)
 	}, nil
 }
 
@@ -79,9 +83,9 @@ func setSubreaper(on int32) error {
 	return os.NewSyscallError("prctl PR_SET_CHILD_SUBREAPER", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, uintptr(on), 0, 0, 0))
 }
 
-// sweep reaps the zombies that have no owner. Once ctx has ended, it does only
+// reapOrphans reaps the zombies that have no owner. Once ctx has ended, it does only
 // what needs no waiting.
-func sweep(ctx context.Context) error {
+func reapOrphans(ctx context.Context) error {
 	if blocked, err := reapInOrder(ctx); !blocked {
 		return err
 	}
@@ -97,7 +101,7 @@ func sweep(ctx context.Context) error {
 		return err
 	}
 	zombies = slices.DeleteFunc(zombies, children.Owned)
-	for size := batch; len(zombies) > 0; {
+	for size := maxPidfds; len(zombies) > 0; {
 		pids := zombies[:min(size, len(zombies))]
 		if _, err := reap(ctx, pids...); err == nil {
 			zombies = zombies[len(pids):]
@@ -108,8 +112,8 @@ func sweep(ctx context.Context) error {
 	return nil
 }
 
-// reapInOrder reaps zombies as the kernel offers them. The kernel offers the
-// same one until it is reaped, so one that has an owner blocks the rest.
+// reapInOrder reaps zombies in the order in which waitid reports them. That reports the
+// same one until it is reaped, so one that has an owner hides the rest: the result is then blocked.
 func reapInOrder(ctx context.Context) (blocked bool, err error) {
 	for {
 		pid, err := waitid(unix.P_ALL, 0, unix.WNOWAIT)
@@ -127,9 +131,9 @@ func reapInOrder(ctx context.Context) (blocked bool, err error) {
 
 // reap reaps those of pids that are zombies without an owner, and counts them.
 func reap(ctx context.Context, pids ...int) (int, error) {
-	// A child can exit before its fork has returned and named its owner, so we
-	// wait for the forks under way. Meanwhile a PID could pass to the child of a
-	// later fork, so we pin the processes first.
+	// A child can exit before the code that forked it has registered as its owner, so
+	// Settle waits for the forks under way. Meanwhile a PID could be reused by a later
+	// fork, so each process is first opened as a pidfd.
 	pidfds := make(map[int]int, len(pids))
 	defer func() {
 		for _, fd := range pidfds {

@@ -71,7 +71,8 @@ func searchZombies() ([]int, error) {
 			continue
 		}
 		if depth > 0 {
-			// This may be a PID of a sibling namespace, which waitid sorts out.
+			// /proc is that of an outer namespace, so translate the PID. That of a process in a
+			// sibling namespace is harmless: waitid answers only for our own children.
 			ids, err := namespacePIDs(name)
 			if sys.OutOfDescriptors(err) {
 				return nil, err

@@ -6,6 +6,8 @@ import (
 	"math"
 	"path"
 	"strings"
+
+	"github.com/corral/corral/internal/errs"
 )
 
 const (
@@ -133,7 +135,7 @@ func (i *Isolation) validate() error {
 	if i.UserNS == nil {
 		return nil
 	}
-	return errors.Join(checkIDMaps("UIDs", i.UserNS.UIDs), checkIDMaps("GIDs", i.UserNS.GIDs))
+	return errs.Join(checkIDMaps("UIDs", i.UserNS.UIDs), checkIDMaps("GIDs", i.UserNS.GIDs))
 }
 
 func (m Mount) validate() error {

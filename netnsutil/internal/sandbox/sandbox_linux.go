@@ -45,8 +45,8 @@ func Command(args ...string) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
-// Enter reports whether this process is in a sandbox, and furnishes it the
-// first time.
+// Enter reports whether this process is in a sandbox, and sets up its mounts and
+// loopback the first time.
 func Enter() (inside bool, err error) { return enter() }
 
 var enter = sync.OnceValues(func() (bool, error) {

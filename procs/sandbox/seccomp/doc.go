@@ -28,6 +28,9 @@
 // arm64, 386 and arm; elsewhere errors match [errors.ErrUnsupported]. As in Docker,
 // a profile is read for the caller's GOARCH. A task with a filter starts through the helper.
 //
+// Importing this package builds tables of 164 KB when the program starts, and so in each
+// supervisor that is a copy of it. A dedicated helper binary (procs.Spec.Helper) has none.
+//
 // # What it does not promise
 //
 // A filter sees the number of a call and six registers, never a path or other memory.
