@@ -230,20 +230,20 @@ func (p *Partition) Release(ctx context.Context, name string) error {
 		// Usually the task has ended and the lock is free, so first try without waiting.
 		now, cancel := context.WithCancel(ctx)
 		cancel()
-		if p.drop(now, dir, g) == nil {
+		if p.lockAndRemove(now, dir, g) == nil {
 			return nil
 		}
-		return ignore(p.killAndDrop(ctx, dir, g), cgfs.ErrGone)
+		return ignore(p.killAndRemove(ctx, dir, g), cgfs.ErrGone)
 	})
 }
 
-func (p *Partition) drop(ctx context.Context, dir string, seen *cgfs.Group) error {
+func (p *Partition) lockAndRemove(ctx context.Context, dir string, seen *cgfs.Group) error {
 	return p.locked(ctx, func(s *state) error { return s.removeTask(dir, seen) })
 }
 
-// killAndDrop does all its waiting without the lock, so that a task that is slow to
+// killAndRemove does all its waiting without the lock, so that a task that is slow to
 // die holds up no other, and a held lock does not delay the kill.
-func (p *Partition) killAndDrop(ctx context.Context, dir string, g *cgfs.Group) error {
+func (p *Partition) killAndRemove(ctx context.Context, dir string, g *cgfs.Group) error {
 	var last error
 	err := sys.Poll(ctx, func() (bool, error) {
 		if g != nil {
@@ -251,7 +251,7 @@ func (p *Partition) killAndDrop(ctx context.Context, dir string, g *cgfs.Group) 
 				return false, err
 			}
 		}
-		last = p.drop(ctx, dir, g)
+		last = p.lockAndRemove(ctx, dir, g)
 		// A process that is still exiting, or that has joined since, makes it busy.
 		busy := errors.Is(last, syscall.EBUSY) && g != nil && g.Exists() == nil
 		return !busy && !sys.OutOfDescriptors(last), nil

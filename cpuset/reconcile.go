@@ -29,7 +29,7 @@ func (p *Partition) Reconcile(ctx context.Context, wanted func(context.Context) 
 		done, err := cgfs.Pass{
 			Policy: c,
 			List:   func() ([]cgfs.Candidate, error) { return p.candidates(ctx) },
-			Remove: func(ctx context.Context, t cgfs.Candidate) error { return p.dropUnwanted(ctx, t, c.Kill) },
+			Remove: func(ctx context.Context, t cgfs.Candidate) error { return p.removeUnwanted(ctx, t, c.Kill) },
 			Finish: func(names []string) (_ []string, err error) {
 				if err = ctx.Err(); err == nil && !c.DryRun {
 					err = p.locked(ctx, (*state).followHotplug)
@@ -56,12 +56,12 @@ func (p *Partition) candidates(ctx context.Context) (list []cgfs.Candidate, err 
 	return list, err
 }
 
-func (p *Partition) dropUnwanted(ctx context.Context, t cgfs.Candidate, kill bool) error {
+func (p *Partition) removeUnwanted(ctx context.Context, t cgfs.Candidate, kill bool) error {
 	dir := t.Name + p.layout.suffix
 	if kill {
-		return p.killAndDrop(ctx, dir, t.Group)
+		return p.killAndRemove(ctx, dir, t.Group)
 	}
-	return p.drop(ctx, dir, t.Group)
+	return p.lockAndRemove(ctx, dir, t.Group)
 }
 
 // missing returns those of the names that no task has.

@@ -38,7 +38,7 @@ func (kernel) FindPlugin(name string, dirs []string) (string, error) {
 type runner struct {
 	version.PluginDecoder
 	attachment *attachment
-	started    int // how many plugins have been
+	started    int // how many plugins it has started
 }
 
 func (r *runner) FindInPath(name string, dirs []string) (string, error) {

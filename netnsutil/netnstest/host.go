@@ -26,8 +26,8 @@ type Host struct {
 	start time.Time
 
 	mu         sync.Mutex
-	skew       time.Duration
-	serial     uint64
+	advanced   time.Duration // the sum of all calls of Advance
+	lastInode  uint64
 	names      map[string]*namespace
 	records    map[string][]byte
 	locked     map[string]bool
@@ -142,7 +142,7 @@ func (h *Host) Advance(d time.Duration) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.skew += d
+	h.advanced += d
 }
 
 // FailCreate makes creating name fail with err, until it is called with nil.
@@ -170,12 +170,13 @@ func (h *Host) find(name string) *namespace {
 	return ns
 }
 
-// uptime starts late enough for no age to reach back before the boot.
-func (h *Host) uptime() time.Duration { return time.Hour + time.Since(h.start) + h.skew }
+// uptime is the fake time since boot. It starts at an hour, so that subtracting an age from it
+// gives no negative time.
+func (h *Host) uptime() time.Duration { return time.Hour + time.Since(h.start) + h.advanced }
 
 func (h *Host) newNamespace() *namespace {
-	h.serial++
-	return &namespace{host: h, serial: h.serial, born: h.uptime(), links: map[string]*link{}}
+	h.lastInode++
+	return &namespace{host: h, inode: h.lastInode, created: h.uptime(), links: map[string]*link{}}
 }
 
 func (h *Host) bind(name string, ns *namespace) error {

@@ -54,7 +54,7 @@ func (n network) Inspect(path, link string) (id nsys.Identity, hasLink bool, err
 	if err != nil {
 		return id, false, err
 	}
-	return nsys.Identity{Boot: session{}.Boot(), Inode: ns.serial}, link == "lo" || ns.links[link] != nil, nil
+	return nsys.Identity{Boot: session{}.Boot(), Inode: ns.inode}, link == "lo" || ns.links[link] != nil, nil
 }
 
 func (network) FindPlugin(name string, _ []string) (string, error) { return name, nil }

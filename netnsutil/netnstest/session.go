@@ -55,7 +55,7 @@ func (s session) Look(name string) (nsys.Entry, error) {
 	if ns == nil {
 		return nsys.Entry{Kind: nsys.Absent}, nil
 	}
-	return nsys.Entry{Kind: nsys.Bound, Age: s.uptime() - ns.born, NS: ns}, nil
+	return nsys.Entry{Kind: nsys.Bound, Age: s.uptime() - ns.created, NS: ns}, nil
 }
 
 func (s session) New() (nsys.Namespace, error) {
@@ -108,13 +108,13 @@ func (s recordFile) Unlock() {
 // A fake namespace has one name.
 type namespace struct {
 	host     *Host
-	serial   uint64
-	born     time.Duration
+	inode    uint64
+	created  time.Duration
 	occupied bool
 	links    map[string]*link
 }
 
-func (n *namespace) ID() (nsys.ID, error) { return nsys.ID{Inode: n.serial, Cookie: n.serial}, nil }
+func (n *namespace) ID() (nsys.ID, error) { return nsys.ID{Inode: n.inode, Cookie: n.inode}, nil }
 func (*namespace) IsHost() (bool, error)  { return false, nil }
 func (*namespace) Aliased() (bool, error) { return false, nil }
 func (*namespace) Killable() error        { return nil }
