@@ -9,6 +9,10 @@
 //   - [github.com/corral/corral/netnsutil] creates, enters, deletes and reconciles network namespaces.
 //   - [github.com/corral/corral/backoff] has capped exponential delays and retries.
 //
+// Their sub-packages have what only some drivers need: isolation and seccomp filters, device
+// rules, pressure events, systemd, OCI and Nomad conversions, veth pairs and CNI. Those whose
+// names end in "test" have fakes, so that a driver can be tested without root or Linux.
+//
 // It is not a container runtime: it has no images, daemon or scheduler.
 //
 // # Promises
