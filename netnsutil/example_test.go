@@ -46,7 +46,7 @@ func ExampleWithStoreTearDown() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer os.RemoveAll(dir) //nolint:errcheck // it is only an example's
 	ctx, host := context.Background(), netnstest.New(exampleT{dir: dir})
 	store := host.Store("my-driver", netnsutil.WithStoreTearDown(func(_ context.Context, path string) error {
 		fmt.Println("release the address of", filepath.Base(path))

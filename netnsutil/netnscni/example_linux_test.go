@@ -19,7 +19,7 @@ func ExampleRuntime_Reconcile() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer os.RemoveAll(dir) //nolint:errcheck // it is only an example's
 	ctx, host := context.Background(), netnstest.New(exampleT{dir: dir})
 	cni, err := netnscni.New(dir + "/cni")
 	if err != nil {

@@ -57,7 +57,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer os.RemoveAll(dir) //nolint:errcheck // it is only an example's
 	ctx, host := context.Background(), netnstest.New(exampleT{dir: dir})
 	store := host.Store("my-driver")
 

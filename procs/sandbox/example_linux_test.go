@@ -74,7 +74,7 @@ func ExampleMount() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(root) // the mounts are only the task's, so this finds empty mount points
+	defer os.RemoveAll(root) //nolint:errcheck // it holds only empty mount points
 	isolation := &sandbox.Isolation{
 		PID: true, Net: true, Root: root, ReadOnlyRoot: true,
 		UserNS: &sandbox.UserNS{
