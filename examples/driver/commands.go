@@ -201,7 +201,7 @@ func (c *cli) exitAs(exit procs.Exit) {
 
 func (c *cli) signal(*flag.FlagSet) action {
 	return func(ctx context.Context, args []string) error {
-		sig, err := procs.ParseSignal(args[1])
+		sig, err := c.driver.machine.Procs.ParseSignal(args[1])
 		if err != nil {
 			return err
 		}
@@ -226,7 +226,7 @@ func (c *cli) stop(flags *flag.FlagSet) action {
 	name := flags.String("signal", "TERM", "the `signal` to send first")
 	grace := flags.Duration("grace", 5*time.Second, "how long to wait before killing")
 	return func(ctx context.Context, args []string) error {
-		sig, err := procs.ParseSignal(*name)
+		sig, err := c.driver.machine.Procs.ParseSignal(*name)
 		if err != nil {
 			return err
 		} else if *grace < 0 {
@@ -248,6 +248,9 @@ func (c *cli) rm(flags *flag.FlagSet) action {
 func (c *cli) gc(*flag.FlagSet) action {
 	return func(ctx context.Context, _ []string) error {
 		swept, err := c.driver.GC(ctx)
+		for _, names := range []*[]string{&swept.Tasks, &swept.Cgroups, &swept.Namespaces} {
+			*names = append([]string{}, *names...) // not null in JSON
+		}
 		return errors.Join(err, c.print(swept, sweptTable(swept)))
 	}
 }

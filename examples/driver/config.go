@@ -43,7 +43,7 @@ type Config struct {
 }
 
 func (c Config) check() error {
-	err := errors.Join(checkName(c.Name), c.Limits.Validate())
+	err := c.Limits.Validate()
 	if c.Cores > 0 && !c.CPUs.IsEmpty() {
 		err = errors.Join(err, errors.New("give -cpus or -cores, not both"))
 	}

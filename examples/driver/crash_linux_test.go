@@ -61,9 +61,7 @@ func TestCrashes(t *testing.T) {
 		c.can[check.Name] = check.Available
 	}
 	c.windows[""] = time.Since(began)
-	state, err := openStateDir(c.dir)
-	must.NoError(t, err)
-	c.id = state.id()
+	c.id = c.storeID()
 	c.bystanders = newBystanders(t, stranger, c.id, c.can["netns"])
 
 	quick := 25
@@ -110,7 +108,7 @@ func (c *crasher) plan() (args []string, name string) {
 		return []string{"rm", "-f", name}, name
 	}
 	// Give gc a whole task to remove, as a start that died at its last step does.
-	must.NoError(c.t, os.Remove(stateDir(c.dir).recordFile(name)))
+	must.NoError(c.t, os.Remove(c.dir+"/tasks/"+name+"/record.json"))
 	return []string{"gc"}, name
 }
 

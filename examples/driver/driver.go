@@ -4,140 +4,156 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"slices"
+	"path/filepath"
 	"time"
 
-	"github.com/corral/corral/backoff"
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/netnsutil/netnslink"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/durable"
 )
+
+// A Machine is where tasks run. Tests fill one with fakes.
+type Machine struct {
+	Procs    *procs.Host // nil for this machine
+	Cgroups  *cgroupslib.Host
+	Topology *cpuset.Topology
+	NetNS    netnsutil.Option // nil for this machine
+}
 
 // Driver is the life cycle of tasks. It keeps nothing in memory, so every call is
 // a recovery.
 //
 // One rule makes it safe to kill at any moment: a task is wanted while its record
 // exists. Start writes the record last, Destroy removes it first, and GC removes
-// whatever has none. All three hold the state directory's lock.
+// whatever has none. All three do so in an Update, which holds the store's lock.
 type Driver struct {
-	state    stateDir
-	host     *cgroupslib.Host
-	topology *cpuset.Topology
-	netns    *netnsutil.Store
+	machine Machine
+	tasks   *durable.Store[Record]
+	netns   *netnsutil.Store
+}
+
+// New returns the driver of a state directory.
+func New(dir string, m Machine) (*Driver, error) {
+	tasks, err := durable.Open[Record](durable.Config{Dir: dir, Cgroups: m.Cgroups, Procs: m.Procs})
+	if err != nil {
+		return nil, err
+	}
+	netns, err := netnsutil.NewStore(tasks.ID(), m.NetNS)
+	return &Driver{m, tasks, netns}, err
 }
 
 // Start runs a task, or fails and leaves nothing.
-func (d *Driver) Start(ctx context.Context, c Config) (err error) {
-	if err := c.check(); err != nil {
+func (d *Driver) Start(ctx context.Context, c Config) error {
+	dir, err := d.tasks.Dir(c.Name)
+	if err = errors.Join(err, c.check()); err != nil {
 		return err
 	}
-	unlock, err := d.state.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if _, err := d.state.record(c.Name); err == nil {
-		return fmt.Errorf("task %s: %w", c.Name, fs.ErrExist)
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	p, err := d.claimParent(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() {
+	return d.tasks.Update(ctx, func(tx *durable.Tx[Record]) (err error) {
+		r := &Record{Config: c}
+		spec, err := d.prepare(ctx, tx, r)
 		if err != nil {
-			err = errors.Join(err, d.clear(ctx, p, c.Name), d.retireParent(ctx))
+			return err
 		}
-	}()
-	if err := d.clear(ctx, p, c.Name); err != nil { // a crash may have left some
-		return err
-	}
-	record := Record{Config: c}
-	spec := procs.Spec{Argv: c.Argv, Env: c.Env, Dir: c.Dir, User: c.User, StateDir: d.state.procsDir(c.Name)}
-	if spec.Sandbox, err = c.sandbox(); err != nil {
-		return err
-	}
-	if err := d.isolate(ctx, p, &record, &spec); err != nil {
-		return err
-	}
-	if err := os.Mkdir(d.state.path(c.Name, ""), 0o700); err != nil {
-		return err
-	}
-	spec.StdoutLog = &procs.Log{Path: d.state.path(c.Name, "stdout"), MaxBytes: c.LogBytes, MaxFiles: c.LogFiles}
-	spec.StderrLog = &procs.Log{Path: d.state.path(c.Name, "stderr"), MaxBytes: c.LogBytes, MaxFiles: c.LogFiles}
-	spec.Timeout, spec.CPUTime = c.Timeout, c.CPUTime
-	task, err := procs.Start(ctx, spec)
-	if spec.CPUTime > 0 && errors.Is(err, cgroupslib.ErrUnavailable) {
-		if err = record.doWithout("CPUTime", errors.Unwrap(err)); err == nil {
-			spec.CPUTime = 0
-			task, err = procs.Start(ctx, spec)
+		// Unless Save succeeds, Update kills the task and removes its cgroup and
+		// directory. The namespace is ours to delete.
+		defer func() {
+			if err != nil {
+				err = errors.Join(err, d.disconnect(ctx, c.Name))
+			}
+		}()
+		if spec.NetNS, err = d.connect(ctx, r); err != nil {
+			return err
 		}
+		if spec.Sandbox, err = c.sandbox(); err != nil {
+			return err
+		}
+		spec.Argv, spec.Env, spec.Dir, spec.User = c.Argv, c.Env, c.Dir, c.User
+		spec.Timeout, spec.CPUTime = c.Timeout, c.CPUTime
+		spec.StdoutLog = &procs.Log{Path: filepath.Join(dir, "stdout"), MaxBytes: c.LogBytes, MaxFiles: c.LogFiles}
+		spec.StderrLog = &procs.Log{Path: filepath.Join(dir, "stderr"), MaxBytes: c.LogBytes, MaxFiles: c.LogFiles}
+
+		task, err := d.machine.Procs.Start(ctx, spec)
+		if spec.CPUTime > 0 && errors.Is(err, cgroupslib.ErrUnavailable) {
+			if err = r.doWithout("CPUTime", errors.Unwrap(err)); err == nil {
+				spec.CPUTime = 0
+				task, err = d.machine.Procs.Start(ctx, spec)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		defer task.Close() // it runs on, under its supervisor
+		return tx.Save(c.Name, *r)
+	})
+}
+
+// prepare makes the task's cgroup and directory. It notes in r what the task gets.
+func (d *Driver) prepare(ctx context.Context, tx *durable.Tx[Record], r *Record) (procs.Spec, error) {
+	parent, err := tx.Parent(ctx)
+	if err != nil {
+		return procs.Spec{}, err
 	}
+	limits, skipped, err := parent.Group.Enforceable(r.Limits)
+	for _, s := range skipped {
+		err = errors.Join(err, r.doWithout(s.Field, s.Err))
+	}
+	pick := func(free cpuset.Set) (_ cpuset.Set, err error) {
+		if r.Reserved = r.CPUs; r.Cores > 0 {
+			r.Reserved, err = d.machine.Topology.Pick(free, r.Cores)
+		}
+		return r.Reserved, err
+	}
+	if r.Cores == 0 && r.CPUs.IsEmpty() {
+		pick = nil // the task shares CPUs
+	} else if parent.Partition == nil {
+		pick, err = nil, errors.Join(err, r.doWithout("CPUs", parent.Unavailable))
+	}
+	if err != nil {
+		return procs.Spec{}, err
+	}
+	return tx.Prepare(ctx, r.Name, limits, pick)
+}
+
+func (d *Driver) netnsName(task string) string { return d.tasks.ID() + "-" + task }
+
+// connect makes the task's network namespace, if it wants one, and returns its path.
+func (d *Driver) connect(ctx context.Context, r *Record) (string, error) {
+	// A crash may have left a namespace under this name.
+	if err := d.disconnect(ctx, r.Name); err != nil || !r.NetNS && !r.Address.IsValid() {
+		return "", err
+	}
+	path, err := d.netns.Create(ctx, d.netnsName(r.Name))
+	if errors.Is(err, fs.ErrPermission) {
+		return "", r.doWithout("NetNS", err)
+	}
+	if err == nil && r.Address.IsValid() {
+		_, err = netnslink.Veth(ctx, path, r.veth())
+	}
+	return path, err
+}
+
+// disconnect deletes the task's namespace and its link, even if ctx has ended.
+func (d *Driver) disconnect(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	// Whoever may not delete a namespace has made none.
+	return ignore(d.netns.Delete(ctx, d.netnsName(name)), fs.ErrPermission)
+}
+
+// withTask recovers a task, which any earlier process may have started, and calls f.
+// The error is procs.ErrGone if the task ended with nobody looking.
+func (d *Driver) withTask(ctx context.Context, name string, f func(*procs.Task) error) error {
+	task, err := d.tasks.Recover(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer task.Close()
-	return d.state.save(record)
-}
-
-// isolate makes the task's cgroup and namespace, and puts them in spec.
-func (d *Driver) isolate(ctx context.Context, p *parent, r *Record, spec *procs.Spec) error {
-	limits, skipped, err := p.group.Enforceable(r.Limits)
-	for _, s := range skipped {
-		err = errors.Join(err, r.doWithout(s.Field, s.Err))
-	}
-	reserve := r.Cores > 0 || !r.CPUs.IsEmpty()
-	if reserve && p.partition == nil {
-		err = errors.Join(err, r.doWithout("CPUs", p.lacks))
-	}
-	if err != nil {
-		return err
-	}
-	switch name := cgroupName(r.Name); {
-	case !reserve || p.partition == nil:
-		spec.Cgroup, err = p.create(ctx, name, limits)
-	case r.Cores > 0:
-		pick := func(free cpuset.Set) (cpuset.Set, error) { return d.topology.Pick(free, r.Cores) }
-		spec.Cgroup, r.Reserved, err = p.partition.ReserveFunc(ctx, name, pick, limits)
-	default:
-		r.Reserved = r.CPUs
-		spec.Cgroup, err = p.partition.Reserve(ctx, name, r.CPUs, limits)
-	}
-	if err != nil {
-		return err
-	}
-	if spec.SupervisorCgroup, err = p.supervisors(ctx); err != nil || !r.NetNS && !r.Address.IsValid() {
-		return err
-	}
-	spec.NetNS, err = d.netns.Create(ctx, d.netnsName(r.Name))
-	if errors.Is(err, fs.ErrPermission) {
-		return r.doWithout("NetNS", err)
-	}
-	if err == nil && r.Address.IsValid() { // the link goes when the namespace is deleted
-		_, err = netnslink.Veth(ctx, spec.NetNS, r.veth())
-	}
-	return err
-}
-
-// Recover gets a task back, to wait for, signal, exec in or measure; close it
-// afterwards. The error is procs.ErrGone if the task ended with nobody looking.
-func (d *Driver) Recover(ctx context.Context, name string) (*procs.Task, error) {
-	if _, err := d.state.record(name); err != nil {
-		return nil, err
-	}
-	task, err := procs.Recover(ctx, d.state.procsDir(name))
-	if err != nil {
-		if _, removed := d.state.record(name); removed != nil { // by a Destroy meanwhile
-			return nil, removed
-		}
-	}
-	return task, err
+	return f(task)
 }
 
 // unknownExit is that of a task that outlived its supervisor, or died in a reboot.
@@ -145,206 +161,106 @@ var unknownExit = procs.Exit{Code: -1, OOMKills: -1}
 
 // Wait returns when the task's main process has ended.
 func (d *Driver) Wait(ctx context.Context, name string) (procs.Exit, error) {
-	task, err := d.Recover(ctx, name)
-	if err != nil {
-		return unknownExit, ignore(err, procs.ErrGone)
-	}
-	defer task.Close()
-	return task.Wait(ctx)
-}
-
-// Signal sends sig to the task's main process.
-func (d *Driver) Signal(ctx context.Context, name string, sig os.Signal) error {
-	task, err := d.Recover(ctx, name)
-	if err != nil {
+	exit := unknownExit
+	err := d.withTask(ctx, name, func(task *procs.Task) (err error) {
+		exit, err = task.Wait(ctx)
 		return err
-	}
-	defer task.Close()
-	return task.Signal(sig)
-}
-
-// Exec runs a command beside the task. What it leaves running ends with the task.
-func (d *Driver) Exec(ctx context.Context, name string, cmd procs.Command) (procs.Exit, error) {
-	task, err := d.Recover(ctx, name)
-	if err != nil {
-		return unknownExit, err
-	}
-	defer task.Close()
-	cmd.DieWithCaller = true
-	command, err := task.Exec(ctx, cmd)
-	if err != nil {
-		return unknownExit, err
-	}
-	defer command.Close()
-	exit, err := command.Wait(ctx)
-	if ctx.Err() != nil {
-		return command.Stop(ctx, nil, 0)
-	}
-	return exit, err
-}
-
-// Logs copies a task's output: its last lines, or all if that is negative. With follow it
-// goes on until the task ends, and writes to both writers at once.
-func (d *Driver) Logs(ctx context.Context, name string, stdout, stderr io.Writer, lines int, follow bool) error {
-	if _, err := d.state.record(name); err != nil {
-		return err
-	}
-	var opts []procs.LogOption
-	if lines >= 0 {
-		opts = append(opts, procs.Tail(lines))
-	}
-	read := func(file string, w io.Writer) error { return procs.ReadLog(ctx, d.state.path(name, file), w, opts...) }
-	if follow {
-		task, err := d.Recover(ctx, name)
-		if err == nil {
-			defer task.Close()
-			opts = append(opts, procs.Follow(task))
-			second := make(chan error)
-			go func() { second <- read("stderr", stderr) }()
-			return errors.Join(read("stdout", stdout), <-second)
-		} else if !errors.Is(err, procs.ErrGone) {
-			return err
-		}
-	}
-	return errors.Join(read("stdout", stdout), read("stderr", stderr))
-}
-
-// Usage is what a task uses. Without a cgroup it has only its processes' figures.
-type Usage struct {
-	Cgroup    cgroupslib.Stats    `json:"cgroup"`
-	Processes []procs.ProcessInfo `json:"processes"`
-	Network   *netnslink.Counters `json:"network,omitzero"`
-	// Final is what it had used when it ended, which outlasts its cgroup.
-	Final *procs.Usage `json:"final,omitzero"`
-}
-
-// Stats takes one sample.
-func (d *Driver) Stats(ctx context.Context, name string) (u Usage, err error) {
-	task, err := d.Recover(ctx, name)
-	if err != nil {
-		return u, err
-	}
-	defer task.Close()
-	if exit, ended := task.Exit(); ended {
-		u.Final = &exit.Usage
-	}
-	if u.Processes, err = task.Processes(); err == nil && task.Cgroup() != nil {
-		u.Cgroup, err = task.Cgroup().Stats()
-	}
-	if err == nil {
-		u.Network, err = d.traffic(ctx, name)
-	}
-	return u, err
-}
-
-// traffic returns nil for a task without a link of its own.
-func (d *Driver) traffic(ctx context.Context, name string) (*netnslink.Counters, error) {
-	r, err := d.state.record(name)
-	if err != nil || !r.Address.IsValid() {
-		return nil, err
-	}
-	path, err := d.netns.Path(d.netnsName(name))
-	if err != nil {
-		return nil, err
-	}
-	traffic, err := netnslink.Stats(ctx, path)
-	if err != nil {
-		return nil, ignore(err, fs.ErrNotExist) // best effort did without the namespace
-	}
-	return &traffic.Total, nil
+	})
+	return exit, ignore(err, procs.ErrGone)
 }
 
 // Stop ends all the task's processes. Its exit, logs and CPUs stay until Destroy.
+//
+// It first records when the grace period ends, so that GC can finish a stop that
+// crashed. Of several stops, the earliest end counts.
 func (d *Driver) Stop(ctx context.Context, name string, sig os.Signal, grace time.Duration) (procs.Exit, error) {
-	task, err := d.beginStop(ctx, name, time.Now().Add(grace))
+	deadline := time.Now().Add(grace)
+	var task *procs.Task
+	err := d.tasks.Update(ctx, func(tx *durable.Tx[Record]) error {
+		r, err := d.tasks.Load(name)
+		if err == nil && (r.StopBy.IsZero() || deadline.Before(r.StopBy)) {
+			r.StopBy = deadline
+			err = tx.Save(name, r)
+		}
+		if err == nil { // after the Update, the name might be a later task's
+			task, err = d.tasks.Recover(ctx, name)
+		}
+		return err
+	})
 	if err != nil {
 		return unknownExit, ignore(err, procs.ErrGone)
 	}
 	defer task.Close()
-	return task.Stop(ctx, sig, grace) // unlocked, as the grace period may be long
-}
-
-// beginStop records the earliest deadline of any stop. It recovers the task under
-// the lock, or it might get a later one of the same name.
-func (d *Driver) beginStop(ctx context.Context, name string, by time.Time) (*procs.Task, error) {
-	unlock, err := d.state.lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	r, err := d.state.record(name)
-	if err == nil && (r.StopBy.IsZero() || by.Before(r.StopBy)) {
-		r.StopBy = by
-		err = d.state.save(r)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return d.Recover(ctx, name)
+	return task.Stop(ctx, sig, grace) // without the lock, as the grace period may be long
 }
 
 // Destroy removes all there is of a task. It kills one that runs only if forced.
 func (d *Driver) Destroy(ctx context.Context, name string, force bool) error {
-	unlock, err := d.state.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if !force {
-		if status := d.Inspect(ctx, name); status.err != nil {
-			return status.err
-		} else if status.State == running {
-			return fmt.Errorf("task %s is running: stop it, or use -f", name)
+	return d.tasks.Update(ctx, func(tx *durable.Tx[Record]) error {
+		if !force {
+			err := d.withTask(ctx, name, func(task *procs.Task) error {
+				if _, ended := task.Exit(); !ended {
+					return fmt.Errorf("task %s is running: stop it, or use -f", name)
+				}
+				return nil
+			})
+			if ignore(err, procs.ErrGone) != nil {
+				return err
+			}
 		}
-	}
-	p, err := d.findParent(ctx)
-	if err != nil {
-		return err
-	}
-	if err := d.state.forget(name); err != nil {
-		return err
-	}
-	return errors.Join(d.clear(ctx, p, name), d.retireParent(ctx))
+		if err := tx.Remove(ctx, name); err != nil {
+			return err // the task may still be running, and need its network
+		}
+		return d.disconnect(ctx, name)
+	})
 }
 
-// clear removes whatever there is of a task that has no record.
-func (d *Driver) clear(ctx context.Context, p *parent, name string) error {
-	ctx, cancel := finishing(ctx)
-	defer cancel()
-	return errors.Join(
-		d.removeTask(ctx, p, name),
-		p.remove(ctx, cgroupName(name)),
-		// Whoever may not delete a namespace has made none.
-		ignore(d.netns.Delete(ctx, d.netnsName(name)), fs.ErrPermission),
-	)
+// Swept is what GC removed.
+type Swept struct {
+	Tasks      []string `json:"tasks"`
+	Cgroups    []string `json:"cgroups"`
+	Namespaces []string `json:"namespaces"`
 }
 
-// removeTask kills a task and its supervisor, and removes its directory.
-func (d *Driver) removeTask(ctx context.Context, p *parent, name string) error {
-	dir := d.state.path(name, "")
-	if err := procs.Destroy(ctx, d.state.procsDir(name)); errors.Is(err, procs.ErrBadHandle) {
-		// Only its cgroup can still tell which processes are the task's.
-		g, missing := p.child(cgroupName(name))
-		if missing != nil {
-			return fmt.Errorf("%w; end any process of the task yourself, and delete %s", err, dir)
-		} else if err := g.Kill(ctx); err != nil {
+// GC finishes what a crash interrupted. One failure does not stop the rest.
+func (d *Driver) GC(ctx context.Context) (swept Swept, err error) {
+	err = d.tasks.Update(ctx, func(tx *durable.Tx[Record]) error {
+		names, err := d.tasks.Names()
+		if err != nil {
 			return err
 		}
-	} else if err != nil {
+		swept.Tasks, swept.Cgroups, err = tx.Sweep(ctx)
+		var namespaces []string
+		for _, name := range names {
+			err = errors.Join(err, d.finishStop(ctx, name))
+			namespaces = append(namespaces, d.netnsName(name))
+		}
+		// The lock keeps starts out, so a new namespace needs no grace period.
+		report, netnsErr := d.netns.Reconcile(ctx, wanting(namespaces), netnsutil.WithGrace(0))
+		swept.Namespaces = report.Removed
+		return errors.Join(err, ignore(netnsErr, fs.ErrPermission))
+	})
+	return swept, err
+}
+
+// finishStop kills a task if the grace period of a stop has run out.
+func (d *Driver) finishStop(ctx context.Context, name string) error {
+	r, err := d.tasks.Load(name)
+	if err != nil || r.StopBy.IsZero() || time.Now().Before(r.StopBy) {
 		return err
 	}
-	// A supervisor that could not be waited for may be writing the exit.
-	policy := backoff.Policy{Base: 10 * time.Millisecond, MaxAttempts: 4}
-	return policy.Retry(ctx, func(context.Context) error { return os.RemoveAll(dir) })
+	return ignore(d.withTask(ctx, name, func(task *procs.Task) error {
+		_, err := task.Stop(ctx, os.Kill, 0)
+		return err
+	}), procs.ErrGone)
 }
 
-// finishing is for a removal, which a signal must not leave half done.
-func finishing(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+func wanting(names []string) func(context.Context) ([]string, error) {
+	return func(context.Context) ([]string, error) { return names, nil }
 }
 
-func ignore(err error, harmless ...error) error {
-	if slices.ContainsFunc(harmless, func(h error) bool { return errors.Is(err, h) }) {
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
 		return nil
 	}
 	return err

@@ -21,6 +21,7 @@ import (
 	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/netnsutil/netnstest"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/durable"
 	"github.com/corral/corral/procs/procstest"
 )
 
@@ -152,15 +153,15 @@ func TestGC(t *testing.T) {
 		orphan, _ := r.start("orphan", procstest.Behavior{Daemon: true}, "-cpus=2-3")
 		stopping, _ := r.start("stopping", procstest.Behavior{})
 		// What crashes in start, in stop and in rm leave.
-		must.NoError(t, d.state.forget("orphan"))
+		forget := func(name string) { must.NoError(t, os.Remove(r.file("tasks/"+name+"/record.json"))) }
+		forget("orphan")
 		beginStop := func(name string, grace time.Duration) {
-			task, err := d.beginStop(r.ctx, name, time.Now().Add(grace))
-			must.NoError(t, err)
-			must.NoError(t, task.Close())
+			must.NoError(t, d.tasks.Update(r.ctx, func(tx *durable.Tx[Record]) error {
+				return tx.Save(name, Record{StopBy: time.Now().Add(grace)})
+			}))
 		}
 		beginStop("kept", time.Hour)
 		beginStop("stopping", 0)
-		beginStop("stopping", time.Hour) // puts nothing off
 		for _, name := range []string{"kept", "orphan", "stuck"} {
 			_, err := d.netns.Create(r.ctx, d.netnsName(name))
 			must.NoError(t, err)
@@ -174,34 +175,17 @@ func TestGC(t *testing.T) {
 		must.Eq(t, Swept{[]string{"orphan"}, []string{"task-orphan"}, []string{d.netnsName("orphan")}}, decode[Swept](t, out))
 		must.SliceEmpty(t, append(orphan.Running(), stopping.Running()...))
 		must.Len(t, 1, kept.Running())
-		cpus, err := r.parent().partition.Status(r.ctx)
-		must.NoError(t, err)
-		must.Eq(t, "0-7", cpus.Shared.String())
+		must.Eq(t, "0-7", r.sharedCPUs())
 
 		r.netns.FailDelete(d.netnsName("stuck"), nil)
 		must.Eq(t, []string{"removed", "namespace", d.netnsName("stuck")}, strings.Fields(r.ok("gc")))
 		must.SliceContainsAll(t, []string{d.netnsName("kept"), "stranger"}, r.netns.Names())
 
-		must.NoError(t, errors.Join(d.state.forget("kept"), d.state.forget("stopping")))
+		forget("kept")
+		forget("stopping")
 		r.ok("gc")
 		r.mustBeEmpty()
 	})
-}
-
-func TestParentOfAnEarlierBootIsNotUsed(t *testing.T) {
-	r := newRig(t, cgroupslib.V2)
-	root, err := r.cgroups.Host().Open("/")
-	must.NoError(t, err)
-	unit, err := root.Create(r.ctx, "unit", cgroupslib.Limits{})
-	must.NoError(t, err)
-	state := r.driver().state
-	must.NoError(t, writeJSON(state.parentFile(), parentRecord{"earlier", cgroupslib.Location{V2: "/unit/" + state.id()}, true}))
-
-	r.start("a", procstest.Behavior{})
-	must.Eq(t, "/"+state.id(), r.parent().group.String())
-	children, err := unit.Children()
-	must.NoError(t, err)
-	must.SliceEmpty(t, children)
 }
 
 func TestBestEffort(t *testing.T) {
@@ -246,7 +230,7 @@ func TestLogsExecAndSignal(t *testing.T) {
 		stdout, stderr, _ := r.run("logs", "a")
 		return stdout == "hello /\n" && stderr == "oops\n"
 	})
-	record, err := os.ReadFile(r.driver().state.recordFile("a"))
+	record, err := os.ReadFile(r.file("tasks/a/record.json"))
 	must.NoError(t, err)
 	must.StrNotContains(t, string(record), "hello")
 
@@ -272,7 +256,7 @@ func TestSignalEndsLogsThatNobodyReads(t *testing.T) {
 		_, _ = unread.Read(make([]byte, 1))
 		cancel()
 	}()
-	c := cli{stdout: stdout, stderr: stdout, open: r.open}
+	c := cli{stdout: stdout, stderr: stdout, machine: r.machine}
 	must.Eq(t, failed, c.run(ctx, []string{"-state", r.dir, "logs", "a"}))
 }
 

@@ -168,7 +168,7 @@ func TestSystemdHardenedUnit(t *testing.T) {
 
 		// The page warns of both: the task inherits the hardening, and only the service sees the name.
 		must.Eq(t, "2", procStatus(s.PID, "Seccomp"))
-		name := stateDir(state).id() + "-a"
+		name := in.storeID() + "-a"
 		must.StrContains(t, procFile(s.PID, "mountinfo"), "/run/netns/"+name)
 		must.StrNotContains(t, read("/proc/self/mountinfo"), name)
 

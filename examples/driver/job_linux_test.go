@@ -6,6 +6,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/procs"
 )
 
@@ -23,8 +24,10 @@ func TestTimeoutAndLogs(t *testing.T) {
 	r.ok("start", "b", "sh", "-c", "echo early; sleep 0.2; echo late; echo oops >&2")
 	stdout, stderr, _ := r.run("logs", "-f", "b")
 	must.Eq(t, "early\nlate\noops\n", stdout+stderr)
+}
 
-	// A supervisor cannot read a fake cgroup.
+func TestCPUTimeNeedsACgroup(t *testing.T) {
+	r := newRig(t, cgroupslib.V2, cgrouptest.Unprivileged())
 	r.fails("CPUTime", "start", "-cpu-time=1s", "c", "true")
 	must.Len(t, 1, decode[Status](t, r.ok("start", "-json", "-best-effort", "-cpu-time=1s", "c", "true")).Skipped)
 }

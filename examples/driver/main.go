@@ -6,7 +6,7 @@
 //	driver stop web
 //	driver rm web
 //
-// The life cycle is in driver.go; docs/driver.md explains it.
+// The life cycle is in driver.go: read that first. docs/driver.md explains it.
 package main
 
 import (
@@ -23,7 +23,7 @@ import (
 
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/cpuset"
-	"github.com/corral/corral/netnsutil"
+	"github.com/corral/corral/procs/durable"
 )
 
 // failed is the exit status of the driver's own failures, to tell them from a task's.
@@ -31,32 +31,17 @@ const failed = 125
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	c := cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, open: openHost}
+	c := cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, machine: thisMachine}
 	status := c.run(ctx, os.Args[1:])
 	stop()
 	os.Exit(status)
 }
 
-func openHost(dir string) (*Driver, error) {
-	host, err := cgroupslib.Detect()
-	if err != nil {
-		return nil, err
+func thisMachine() (m Machine, err error) {
+	if m.Cgroups, err = cgroupslib.Detect(); err == nil {
+		m.Topology, err = cpuset.HostTopology()
 	}
-	topology, err := cpuset.HostTopology()
-	if err != nil {
-		return nil, err
-	}
-	return New(dir, host, topology)
-}
-
-// New returns the driver of a state directory. Tests give it a fake machine.
-func New(dir string, host *cgroupslib.Host, topology *cpuset.Topology, opts ...netnsutil.Option) (*Driver, error) {
-	state, err := openStateDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	netns, err := netnsutil.NewStore(state.id(), opts...)
-	return &Driver{state, host, topology, netns}, err
+	return m, err
 }
 
 func defaultStateDir() string {
@@ -79,7 +64,7 @@ func defaultStateDir() string {
 type cli struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	open           func(dir string) (*Driver, error)
+	machine        func() (Machine, error)
 
 	dir    string
 	json   bool
@@ -91,6 +76,9 @@ type cli struct {
 func (c *cli) run(ctx context.Context, args []string) int {
 	c.dir = defaultStateDir()
 	err := c.dispatch(ctx, args)
+	if errors.Is(err, durable.ErrBadParent) {
+		err = fmt.Errorf("%w; delete the file, then run driver doctor from the cgroup of the first start", err)
+	}
 	if err != nil && !errors.Is(err, flag.ErrHelp) {
 		c.warn("%v", err)
 		return failed
@@ -126,8 +114,11 @@ func (c *cli) dispatch(ctx context.Context, args []string) error {
 	if c.dir == "" {
 		return errors.New("no state directory: give one with -state")
 	}
-	var err error
-	if c.driver, err = c.open(c.dir); err != nil {
+	m, err := c.machine()
+	if err != nil {
+		return err
+	}
+	if c.driver, err = New(c.dir, m); err != nil {
 		return err
 	}
 	return action(ctx, args)

@@ -145,7 +145,7 @@ func (c *crasher) processFaults() (faults []string) {
 		if _, rest, ok := strings.Cut(procFile(pid, "environ"), "TASK="+c.id+"/"); ok {
 			name, _, _ := strings.Cut(rest, "\x00")
 			got = append(got, name)
-			if !strings.Contains(procFile(pid, "cgroup"), "/"+cgroupName(name)) || procStatus(pid, "State") != "S" {
+			if !strings.Contains(procFile(pid, "cgroup"), "/task-"+name) || procStatus(pid, "State") != "S" {
 				faults = append(faults, fmt.Sprintf("process %d of %s is not asleep in its cgroup", pid, name))
 			}
 		}
@@ -162,7 +162,7 @@ func (c *crasher) cgroupFaults() (faults []string) {
 		}
 		if top := above + "/" + c.id; path == top {
 			parents[top] = nil
-		} else if !slices.Contains([]string{supervisorsName, "corral-share", "corral-reserve"}, d.Name()) {
+		} else if !slices.Contains([]string{"supervisors", "corral-share", "corral-reserve"}, d.Name()) {
 			parents[top] = append(parents[top], d.Name())
 		}
 		if state := read(path, "freezer.state"); state != "" && state != "THAWED" || read(path, "cgroup.freeze") == "1" {

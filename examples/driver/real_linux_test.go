@@ -44,6 +44,14 @@ func install(t *testing.T, user *syscall.Credential) *installation {
 	return in
 }
 
+// storeID returns the name of the parent cgroup, with which those of the namespaces begin.
+func (in *installation) storeID() string {
+	marks, err := filepath.Glob(in.dir + "/*.driver")
+	must.NoError(in.t, err)
+	must.Len(in.t, 1, marks)
+	return strings.TrimSuffix(filepath.Base(marks[0]), ".driver")
+}
+
 func (in *installation) argv(args ...string) []string {
 	return append([]string{in.binary, "-state", in.dir, "-json"}, args...)
 }
@@ -102,7 +110,7 @@ func TestRealOOM(t *testing.T) {
 	must.StrHasPrefix(t, "1000\t1000\t", procStatus(s.PID, "Uid"))
 
 	supervisor := parentOf(s.PID)
-	must.StrContains(t, procFile(supervisor, "cgroup"), "/"+supervisorsName)
+	must.StrContains(t, procFile(supervisor, "cgroup"), "/supervisors")
 	kib, err := strconv.Atoi(procStatus(supervisor, "RssAnon"))
 	must.NoError(t, err)
 	t.Logf("the supervisor has %d KiB of private memory", kib)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,8 +16,8 @@ import (
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset/cpusettest"
 	"github.com/corral/corral/internal/testing/testenv"
-	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/netnsutil/netnstest"
+	"github.com/corral/corral/procs/durable"
 	"github.com/corral/corral/procs/procstest"
 )
 
@@ -37,7 +38,7 @@ func newRig(t *testing.T, mode cgroupslib.Mode, opts ...cgrouptest.Option) *rig 
 	procstest.CheckLeaks(t)
 	r := &rig{t, testenv.Context(t), t.TempDir() + "/state", cgrouptest.New(t, mode, opts...), netnstest.New(t)}
 	t.Cleanup(func() {
-		wanted, _, err := r.driver().state.names()
+		wanted, err := r.driver().tasks.Names()
 		must.NoError(t, err)
 		for _, name := range wanted {
 			r.ok("rm", "-f", name)
@@ -53,16 +54,17 @@ func onBothVersions(t *testing.T, test func(*testing.T, *rig)) {
 	}
 }
 
-func (r *rig) open(dir string) (*Driver, error) {
-	var opts []netnsutil.Option
+func (r *rig) machine() (Machine, error) {
+	m := Machine{Cgroups: r.cgroups.Host(), Topology: cpusettest.Topology(r.t, cpusettest.Machine{CoresPerNode: 4, ThreadsPerCore: 2})}
 	if r.netns != nil {
-		opts = append(opts, r.netns.Option())
+		m.NetNS = r.netns.Option()
 	}
-	return New(dir, r.cgroups.Host(), cpusettest.Topology(r.t, cpusettest.Machine{CoresPerNode: 4, ThreadsPerCore: 2}), opts...)
+	return m, nil
 }
 
 func (r *rig) driver() *Driver {
-	d, err := r.open(r.dir)
+	m, _ := r.machine()
+	d, err := New(r.dir, m)
 	must.NoError(r.t, err)
 	return d
 }
@@ -70,7 +72,7 @@ func (r *rig) driver() *Driver {
 // run makes a new Driver each time, as a new process would.
 func (r *rig) run(args ...string) (stdout, stderr string, status int) {
 	var out, errs bytes.Buffer
-	c := cli{stdout: &out, stderr: &errs, open: r.open}
+	c := cli{stdout: &out, stderr: &errs, machine: r.machine}
 	status = c.run(r.ctx, append([]string{"-state", r.dir}, args...))
 	return out.String(), errs.String(), status
 }
@@ -108,16 +110,25 @@ func (r *rig) start(name string, b procstest.Behavior, flags ...string) (*procst
 
 func (r *rig) ps() []Status { return decode[[]Status](r.t, r.ok("ps", "-json")) }
 
-func (r *rig) parent() *parent {
-	p, err := r.driver().findParent(r.ctx)
-	must.NoError(r.t, err)
-	return p
-}
+// file returns a path in the state directory.
+func (r *rig) file(name string) string { return filepath.Join(r.dir, filepath.FromSlash(name)) }
 
 func (r *rig) group(task string) *cgroupslib.Group {
-	g, err := r.parent().child(cgroupName(task))
+	g, err := r.cgroups.Host().OpenAt(r.driver().Inspect(r.ctx, task).Cgroup)
 	must.NoError(r.t, err)
 	return g
+}
+
+// sharedCPUs returns those that no task has reserved.
+func (r *rig) sharedCPUs() (cpus string) {
+	must.NoError(r.t, r.driver().tasks.Update(r.ctx, func(tx *durable.Tx[Record]) error {
+		parent, err := tx.Parent(r.ctx)
+		must.NoError(r.t, err)
+		status, err := parent.Partition.Status(r.ctx)
+		cpus = status.Shared.String()
+		return err
+	}))
+	return cpus
 }
 
 func (r *rig) mustBeEmpty() {
@@ -126,13 +137,13 @@ func (r *rig) mustBeEmpty() {
 	must.NoError(r.t, err)
 	children, err := root.Children()
 	must.NoError(r.t, err)
-	state := r.driver().state
-	must.SliceNotContains(r.t, children, state.id())
-	must.FileNotExists(r.t, state.parentFile())
-	tasks, err := os.ReadDir(state.path("", ""))
+	id := r.driver().tasks.ID()
+	must.SliceNotContains(r.t, children, id)
+	must.FileNotExists(r.t, r.file("parent.json"))
+	tasks, err := os.ReadDir(r.file("tasks"))
 	must.NoError(r.t, err)
 	must.SliceEmpty(r.t, tasks)
 	if r.netns != nil {
-		must.False(r.t, slices.ContainsFunc(r.netns.Names(), func(name string) bool { return strings.HasPrefix(name, state.id()) }))
+		must.False(r.t, slices.ContainsFunc(r.netns.Names(), func(name string) bool { return strings.HasPrefix(name, id) }))
 	}
 }

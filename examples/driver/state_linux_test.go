@@ -38,7 +38,7 @@ func TestMovedDirectoryIsRefused(t *testing.T) {
 func TestGCSparesATaskWithADamagedRecord(t *testing.T) {
 	r := newRig(t, cgroupslib.V2)
 	w, _ := r.start("a", procstest.Behavior{})
-	damage(t, r.driver().state.recordFile("a"))
+	damage(t, r.file("tasks/a/record.json"))
 	r.fails("record.json", "gc")
 	must.Len(t, 1, w.Running())
 	must.Eq(t, damaged, r.ps()[0].State)
@@ -49,7 +49,7 @@ func TestDamagedSupervisorRecord(t *testing.T) {
 	onBothVersions(t, func(t *testing.T, r *rig) {
 		w, s := r.start("a", procstest.Behavior{}, "-cores=1")
 		supervisor := parentOf(s.PID)
-		damage(t, r.driver().state.procsDir("a")+"/task.json")
+		damage(t, r.file("tasks/a/procs/task.json"))
 		must.Eq(t, damaged, r.ps()[0].State)
 		r.ok("rm", "-f", "a")
 		must.SliceEmpty(t, w.Running())
@@ -61,16 +61,15 @@ func TestDamagedSupervisorRecord(t *testing.T) {
 func TestDamagedSupervisorRecordStaysWithoutACgroup(t *testing.T) {
 	r := newRig(t, cgroupslib.V2, cgrouptest.Unprivileged())
 	r.ok("start", "-wait", "a", "true")
-	state := r.driver().state
-	damage(t, state.procsDir("a")+"/task.json")
-	r.fails("and delete "+state.path("a", ""), "rm", "-f", "a")
-	must.NoError(t, os.RemoveAll(state.path("a", "")))
+	damage(t, r.file("tasks/a/procs/task.json"))
+	r.fails("and delete "+r.file("tasks/a"), "rm", "-f", "a")
+	must.NoError(t, os.RemoveAll(r.file("tasks/a")))
 }
 
 func TestDamagedParentRecord(t *testing.T) {
 	r := newRig(t, cgroupslib.V2)
 	w, _ := r.start("a", procstest.Behavior{}, "-cpus=1")
-	file := r.driver().state.parentFile()
+	file := r.file("parent.json")
 	damage(t, file)
 	r.fails("delete the file, then run driver doctor", "gc")
 	must.NoError(t, os.Remove(file))
@@ -84,23 +83,23 @@ func TestTaskThatIsBeingRemovedIsNotDamaged(t *testing.T) {
 	r := newRig(t, cgroupslib.V2)
 	r.ok("start", "-wait", "a", "true")
 	d := r.driver()
-	record, err := os.ReadFile(d.state.recordFile("a"))
+	record, err := os.ReadFile(r.file("tasks/a/record.json"))
 	must.NoError(t, err)
 	must.NoError(t, d.Destroy(r.ctx, "a", false))
 
 	// Through a FIFO, the record is read whole although it has gone by the end.
-	must.NoError(t, os.Mkdir(d.state.path("a", ""), 0o700))
-	must.NoError(t, syscall.Mkfifo(d.state.recordFile("a"), 0o600))
+	must.NoError(t, os.Mkdir(r.file("tasks/a"), 0o700))
+	must.NoError(t, syscall.Mkfifo(r.file("tasks/a/record.json"), 0o600))
 	removed := make(chan error)
 	go func() {
-		f, err := os.OpenFile(d.state.recordFile("a"), os.O_WRONLY, 0)
+		f, err := os.OpenFile(r.file("tasks/a/record.json"), os.O_WRONLY, 0)
 		if err == nil {
 			_, err = f.Write(record)
-			err = errors.Join(err, os.RemoveAll(d.state.path("a", "")), f.Close())
+			err = errors.Join(err, os.RemoveAll(r.file("tasks/a")), f.Close())
 		}
 		removed <- err
 	}()
-	_, err = d.Recover(r.ctx, "a")
+	_, err = d.tasks.Recover(r.ctx, "a")
 	must.NoError(t, <-removed)
 	must.EqError(t, err, "no task is named a")
 }

@@ -10,66 +10,8 @@ import (
 	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/procs"
+	"github.com/corral/corral/procs/durable"
 )
-
-// The states of a task's main process.
-const (
-	running = "running"
-	exited  = "exited"
-	lost    = "lost"    // it has ended, and nobody saw how
-	damaged = "damaged" // its records cannot be read
-)
-
-// Status is a task at one moment.
-type Status struct {
-	Record
-	State       string              `json:"state"`
-	PID         int                 `json:"pid,omitempty"`
-	Containment procs.Containment   `json:"containment,omitempty"`
-	Cgroup      cgroupslib.Location `json:"cgroup,omitzero"`
-	Exit        *procs.Exit         `json:"exit,omitempty"`
-	Error       string              `json:"error,omitempty"`
-
-	err error
-}
-
-// Inspect describes a task.
-func (d *Driver) Inspect(ctx context.Context, name string) (s Status) {
-	var task *procs.Task
-	if s.Record, s.err = d.state.record(name); s.err == nil {
-		task, s.err = d.Recover(ctx, name)
-	}
-	if errors.Is(s.err, procs.ErrGone) {
-		return Status{Record: s.Record, State: lost}
-	} else if s.err != nil {
-		s.State, s.Error = damaged, s.err.Error()
-		return s
-	}
-	defer task.Close()
-	s.State, s.PID, s.Containment = running, task.PID(), task.Containment()
-	if g := task.Cgroup(); g != nil {
-		s.Cgroup = g.Location()
-	}
-	if exit, ended := task.Exit(); ended && exit.Code < 0 {
-		s.State = lost
-	} else if ended {
-		s.State, s.Exit = exited, &exit
-	}
-	return s
-}
-
-// List describes every task, by name.
-func (d *Driver) List(ctx context.Context) ([]Status, error) {
-	names, _, err := d.state.names()
-	list := []Status{}
-	for _, name := range names {
-		s := d.Inspect(ctx, name)
-		if _, removed := errors.AsType[noTaskError](s.err); !removed {
-			list = append(list, s)
-		}
-	}
-	return list, errors.Join(err, ctx.Err())
-}
 
 // A Check says whether tasks can have something and, if not, how to get it.
 type Check struct {
@@ -104,27 +46,16 @@ func unless(ok bool, why string) error {
 
 // Fingerprint finds out by trying, and removes what it made for that.
 func (d *Driver) Fingerprint(ctx context.Context) (f Fingerprint, err error) {
-	if f.Procs, err = procs.Probe(ctx); err != nil {
+	if f.Procs, err = d.machine.Procs.Probe(ctx); err != nil {
 		return f, err
 	}
-	unlock, err := d.state.lock(ctx)
-	if err != nil {
-		return f, err
-	}
-	defer unlock()
-	p, err := d.claimParent(ctx)
-	if err != nil {
-		return f, err
-	}
-	defer func() { err = errors.Join(err, d.retireParent(ctx)) }()
-	f.Mode, f.Kernel = d.host.Mode(), d.host.Features()
-
+	f.Mode, f.Kernel = d.machine.Cgroups.Mode(), d.machine.Cgroups.Features()
 	f.check("supervisor", "", unless(f.Procs.Helper, "this binary cannot run itself again"), "take away its setuid bit and file capabilities")
-	if err := d.checkCgroups(&f, p); err != nil {
+	if err := d.tasks.Update(ctx, func(tx *durable.Tx[Record]) error { return d.checkCgroups(ctx, tx, &f) }); err != nil {
 		return f, err
 	}
 	// A dry run needs the same privilege as a real one.
-	_, why := d.netns.Reconcile(ctx, fixed(nil), netnsutil.DryRun())
+	_, why := d.netns.Reconcile(ctx, wanting(nil), netnsutil.DryRun())
 	if ignore(why, fs.ErrPermission) != nil {
 		return f, why
 	}
@@ -134,15 +65,19 @@ func (d *Driver) Fingerprint(ctx context.Context) (f Fingerprint, err error) {
 	return f, nil
 }
 
-func (d *Driver) checkCgroups(f *Fingerprint, p *parent) error {
+func (d *Driver) checkCgroups(ctx context.Context, tx *durable.Tx[Record], f *Fingerprint) error {
+	p, err := tx.Parent(ctx)
+	if err != nil {
+		return err
+	}
 	advice := "run as root, on a host that has the controller mounted"
 	if f.Mode == cgroupslib.V2 {
 		advice = "run as root, or under `systemd-run --user --scope -p Delegate=yes`; cpuset also needs Delegate=cpuset in user@.service"
 	}
-	if p.group == nil {
-		f.check("cgroup", "", p.lacks, advice)
+	if p.Group == nil {
+		f.check("cgroup", "", p.Unavailable, advice)
 	} else {
-		f.check("cgroup", p.group.String(), nil, "")
+		f.check("cgroup", p.Group.String(), nil, "")
 	}
 	for _, c := range []struct {
 		flag   string
@@ -153,7 +88,7 @@ func (d *Driver) checkCgroups(f *Fingerprint, p *parent) error {
 		{"cpu-shares", cgroupslib.Limits{CPUWeight: cgroupslib.Shares(512)}},
 		{"cpu-quota", cgroupslib.Limits{CPUQuota: cpuPeriod}},
 	} {
-		_, skipped, err := p.group.Enforceable(c.limits)
+		_, skipped, err := p.Group.Enforceable(c.limits)
 		if err != nil {
 			return err
 		} else if len(skipped) > 0 {
@@ -161,10 +96,10 @@ func (d *Driver) checkCgroups(f *Fingerprint, p *parent) error {
 		}
 		f.check(c.flag, "", err, advice)
 	}
-	why := p.lacks
-	if p.group == nil {
+	why := p.Unavailable
+	if p.Group == nil {
 		why = errors.New("no cgroup")
 	}
-	f.check("cpuset", fmt.Sprintf("CPUs %s are online", d.topology.Online()), why, advice)
+	f.check("cpuset", fmt.Sprintf("CPUs %s are online", d.machine.Topology.Online()), why, advice)
 	return nil
 }
