@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral/corral/internal/testing/nsfake"
 	"github.com/corral/corral/netnsutil"
 	"github.com/corral/corral/netnsutil/internal/nsys"
 )
@@ -57,6 +58,7 @@ func New(t testing.TB) *Host {
 		failConnect: map[string]error{}, failRelease: map[string]error{}, leases: map[string]lease{},
 	}
 	t.Cleanup(nsys.Register(dir, network{h}))
+	t.Cleanup(nsfake.Register(dir, h.enter))
 	return h
 }
 
@@ -176,7 +178,7 @@ func (h *Host) uptime() time.Duration { return time.Hour + time.Since(h.start) +
 
 func (h *Host) newNamespace() *namespace {
 	h.lastInode++
-	return &namespace{host: h, inode: h.lastInode, created: h.uptime(), links: map[string]*link{}}
+	return &namespace{host: h, inode: h.lastInode, created: h.uptime(), links: map[string]*link{}, occupants: map[*func()]bool{}}
 }
 
 func (h *Host) bind(name string, ns *namespace) error {

@@ -107,11 +107,12 @@ func (s recordFile) Unlock() {
 
 // A fake namespace has one name.
 type namespace struct {
-	host     *Host
-	inode    uint64
-	created  time.Duration
-	occupied bool
-	links    map[string]*link
+	host      *Host
+	inode     uint64
+	created   time.Duration
+	occupied  bool             // by SetInUse
+	occupants map[*func()]bool // how to kill each process of a procstest.Host
+	links     map[string]*link
 }
 
 func (n *namespace) ID() (nsys.ID, error) { return nsys.ID{Inode: n.inode, Cookie: n.inode}, nil }
@@ -133,12 +134,10 @@ func (n *namespace) FreeLinks(ctx context.Context) error {
 func (n *namespace) Occupied() (bool, error) {
 	n.host.mu.Lock()
 	defer n.host.mu.Unlock()
-	return n.occupied, nil
+	return n.occupied || len(n.occupants) > 0, nil
 }
 
 func (n *namespace) Kill(context.Context) error {
-	n.host.mu.Lock()
-	defer n.host.mu.Unlock()
-	n.occupied = false
+	n.killOccupants()
 	return nil
 }

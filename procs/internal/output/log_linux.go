@@ -63,7 +63,7 @@ const appendFlags = unix.O_WRONLY | unix.O_APPEND | unix.O_CREAT
 
 // Prepare checks that the log can be written and rotated, and reports whether it made the file.
 func (l Log) Prepare(dir int) (created bool, err error) {
-	if len(nth(l.Name, l.MaxFiles-1)) > unix.NAME_MAX {
+	if len(Nth(l.Name, l.MaxFiles-1)) > unix.NAME_MAX {
 		return false, unix.ENAMETOOLONG
 	}
 	if err := unix.Faccessat(dir, ".", unix.W_OK, unix.AT_EACCESS); err != nil {
@@ -170,17 +170,17 @@ func (w *logWriter) reopen() error {
 // renames over a file, as that has ext4 write the renamed one out at once.
 func (w *logWriter) rotate() error {
 	free := 0
-	for free < w.MaxFiles-1 && exists(w.dir, nth(w.Name, free)) {
+	for free < w.MaxFiles-1 && exists(w.dir, Nth(w.Name, free)) {
 		free++
 	}
 	if free == w.MaxFiles-1 {
 		// Any beyond the last are from a task that kept more.
-		for n := free; n < MaxFiles && unix.Unlinkat(w.dir, nth(w.Name, n), 0) == nil; {
+		for n := free; n < MaxFiles && unix.Unlinkat(w.dir, Nth(w.Name, n), 0) == nil; {
 			n++
 		}
 	}
 	for n := free; n > 0; n-- {
-		if err := unix.Renameat(w.dir, nth(w.Name, n-1), w.dir, nth(w.Name, n)); err != nil {
+		if err := unix.Renameat(w.dir, Nth(w.Name, n-1), w.dir, Nth(w.Name, n)); err != nil {
 			return err
 		}
 	}

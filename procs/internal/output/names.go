@@ -5,8 +5,8 @@ import "strconv"
 // MaxFiles is the most files that a log can have.
 const MaxFiles = 1000
 
-// nth returns the name of the file that has been rotated n times.
-func nth(name string, n int) string {
+// Nth returns the name of the file that has been rotated n times.
+func Nth(name string, n int) string {
 	if n == 0 {
 		return name
 	}

@@ -73,7 +73,7 @@ func (r *logReader) openNewest(ctx context.Context) (err error) {
 // moveTo opens the file at index, and makes it the current one if right still says yes
 // once it is open.
 func (r *logReader) moveTo(index int, right func() bool) (moved bool, err error) {
-	fd, err := openPlain(r.dir, nth(r.name, index), unix.O_RDONLY)
+	fd, err := openPlain(r.dir, Nth(r.name, index), unix.O_RDONLY)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, errReplaced) {
 		return false, nil
 	} else if err != nil {
@@ -83,14 +83,14 @@ func (r *logReader) moveTo(index int, right func() bool) (moved bool, err error)
 		return false, unix.Close(fd)
 	}
 	r.file.Close()
-	r.file, r.index = os.NewFile(uintptr(fd), nth(r.name, index)), index
+	r.file, r.index = os.NewFile(uintptr(fd), Nth(r.name, index)), index
 	return true, unix.Fstat(fd, &r.id)
 }
 
 // inPlace reports whether the current file is still where it was last seen.
 func (r *logReader) inPlace() bool {
 	var st unix.Stat_t
-	return unix.Fstatat(r.dir, nth(r.name, r.index), &st, unix.AT_SYMLINK_NOFOLLOW) == nil && sameFile(&st, &r.id)
+	return unix.Fstatat(r.dir, Nth(r.name, r.index), &st, unix.AT_SYMLINK_NOFOLLOW) == nil && sameFile(&st, &r.id)
 }
 
 // locate finds the current file, and reports false if it is no longer part of the log.
@@ -106,7 +106,7 @@ func (r *logReader) locate() bool {
 	return false
 }
 
-func (r *logReader) has(index int) bool { return exists(r.dir, nth(r.name, index)) }
+func (r *logReader) has(index int) bool { return exists(r.dir, Nth(r.name, index)) }
 
 // older moves to the file before the current one, if there is one. A rotation that is
 // under way leaves a gap of one.

@@ -14,11 +14,7 @@ import (
 	"github.com/corral/corral/internal/sys"
 )
 
-const (
-	taskFile   = "task.json"
-	exitFile   = "exit.json"
-	tempSuffix = ".tmp"
-)
+const tempSuffix = ".tmp"
 
 // A Dir is an open state directory that only the caller's user can write.
 type Dir struct {
@@ -123,16 +119,16 @@ func (d *Dir) Close() {
 
 // Task reads the task's record. If there is none, the error is fs.ErrNotExist.
 func (d *Dir) Task() (*Task, error) {
-	data, err := d.read(taskFile)
+	data, err := d.read(TaskFile)
 	if err != nil {
-		return nil, d.fail("read", taskFile, err)
+		return nil, d.fail("read", TaskFile, err)
 	}
 	t, err := ParseTask(data)
 	if err == nil && t.Supervisor == nil {
 		err = fmt.Errorf("%w: it names no supervisor", ErrFormat)
 	}
 	if err != nil {
-		return nil, d.fail("read", taskFile, err)
+		return nil, d.fail("read", TaskFile, err)
 	}
 	return t, nil
 }
@@ -140,15 +136,15 @@ func (d *Dir) Task() (*Task, error) {
 // Exit reads how the task id ended. If that is not recorded, the error is
 // fs.ErrNotExist.
 func (d *Dir) Exit(id string) (Exit, error) {
-	data, err := d.read(exitFile)
+	data, err := d.read(ExitFile)
 	if err != nil {
-		return Exit{}, d.fail("read", exitFile, err)
+		return Exit{}, d.fail("read", ExitFile, err)
 	}
 	e, err := ParseExit(data)
 	if err == nil && e.ID != id {
-		return Exit{}, d.fail("read", exitFile, fs.ErrNotExist)
+		return Exit{}, d.fail("read", ExitFile, fs.ErrNotExist)
 	}
-	return e, d.fail("read", exitFile, err)
+	return e, d.fail("read", ExitFile, err)
 }
 
 // Clear removes the records, and nothing else.
@@ -157,7 +153,7 @@ func (d *Dir) Clear() error {
 	if err != nil {
 		return err
 	}
-	for _, name := range append(commands, taskFile, exitFile, taskFile+tempSuffix, exitFile+tempSuffix) {
+	for _, name := range append(commands, TaskFile, ExitFile, TaskFile+tempSuffix, ExitFile+tempSuffix) {
 		if err := unix.Unlinkat(d.fd, name, 0); err != nil && !errors.Is(err, unix.ENOENT) {
 			return d.fail("remove", name, err)
 		}

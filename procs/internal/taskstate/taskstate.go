@@ -24,6 +24,12 @@ const (
 	Unknown = -1
 )
 
+// The files of a state directory.
+const (
+	TaskFile = "task.json"
+	ExitFile = "exit.json"
+)
+
 // ErrFormat is a record that is damaged, or from a later version.
 var ErrFormat = errors.New("unreadable task record")
 

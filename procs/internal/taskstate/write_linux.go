@@ -16,7 +16,7 @@ const exitRoom = 1024
 // ReserveExit takes the inode and the blocks that WriteExit will need, so that it works
 // on a disk that has filled up since.
 func (d *Dir) ReserveExit() error {
-	return d.fail("reserve room for", exitFile, d.writeTemp(exitFile, bytes.Repeat([]byte{' '}, exitRoom), false))
+	return d.fail("reserve room for", ExitFile, d.writeTemp(ExitFile, bytes.Repeat([]byte{' '}, exitRoom), false))
 }
 
 // WriteTask records the task. It is not on the disk until SyncTask or WriteExit, which
@@ -24,27 +24,27 @@ func (d *Dir) ReserveExit() error {
 func (d *Dir) WriteTask(t *Task) error {
 	data, err := json.Marshal(t)
 	if err == nil {
-		err = d.writeTemp(taskFile, append(data, '\n'), false)
+		err = d.writeTemp(TaskFile, append(data, '\n'), false)
 	}
 	if err == nil {
-		err = d.publish(taskFile)
+		err = d.publish(TaskFile)
 	}
-	return d.fail("write", taskFile, err)
+	return d.fail("write", TaskFile, err)
 }
 
 // SyncTask makes the task's record outlast a loss of power.
 func (d *Dir) SyncTask() error {
-	f, err := d.open(taskFile, unix.O_RDONLY)
+	f, err := d.open(TaskFile, unix.O_RDONLY)
 	if err == nil {
 		err = errs.Join(f.Sync(), f.Close(), unix.Fsync(d.fd))
 	}
-	return d.fail("sync", taskFile, err)
+	return d.fail("sync", TaskFile, err)
 }
 
 // WriteExit records the task's end, atomically and on the disk. With syncTask it does the
 // work of SyncTask too, for less than the two would cost.
 func (d *Dir) WriteExit(e Exit, syncTask bool) error {
-	return d.fail("write", exitFile, d.writeExit(e, syncTask))
+	return d.fail("write", ExitFile, d.writeExit(e, syncTask))
 }
 
 func (d *Dir) writeExit(e Exit, syncTask bool) error {
@@ -54,7 +54,7 @@ func (d *Dir) writeExit(e Exit, syncTask bool) error {
 	}
 	syncTaskFile := func() error { return nil }
 	if syncTask {
-		task, err := d.open(taskFile, unix.O_RDONLY)
+		task, err := d.open(TaskFile, unix.O_RDONLY)
 		if err == nil {
 			defer task.Close()
 			// This is only a hint. It lets one commit of the journal cover both files.
@@ -64,10 +64,10 @@ func (d *Dir) writeExit(e Exit, syncTask bool) error {
 			return err
 		}
 	}
-	if err := errs.Join(d.writeTemp(exitFile, append(data, '\n'), true), syncTaskFile()); err != nil {
+	if err := errs.Join(d.writeTemp(ExitFile, append(data, '\n'), true), syncTaskFile()); err != nil {
 		return err
 	}
-	if err := d.publish(exitFile); err != nil {
+	if err := d.publish(ExitFile); err != nil {
 		return err
 	}
 	return unix.Fsync(d.fd)
