@@ -15,7 +15,8 @@ import (
 	"github.com/corral/corral/netnsutil/netnslink"
 )
 
-// box is what the command runs in. Each part is nil until it is made.
+// A box is the cgroup and the network namespace that the command runs in. Each part is
+// nil until it is made.
 type box struct {
 	options
 	name          string
@@ -33,8 +34,9 @@ func (b *box) doWithout(flag string, why error) error {
 	return nil
 }
 
-func (b *box) make(ctx context.Context) error {
-	if err := b.makeGroup(ctx); err != nil || !b.netns {
+// create makes the cgroup, and the namespace if one is wanted.
+func (b *box) create(ctx context.Context) error {
+	if err := b.createGroup(ctx); err != nil || !b.netns {
 		return err
 	}
 	store, err := netnsutil.NewStore("corral-run")
@@ -56,6 +58,7 @@ func (b *box) make(ctx context.Context) error {
 	return err
 }
 
+// claim makes a parent cgroup for this run alone.
 func claim(ctx context.Context, name string) (*cgroupslib.Group, error) {
 	host, err := cgroupslib.Detect()
 	if err != nil {
@@ -64,7 +67,8 @@ func claim(ctx context.Context, name string) (*cgroupslib.Group, error) {
 	if os.Geteuid() != 0 || host.Mode() != cgroupslib.V2 {
 		return host.Claim(ctx, name)
 	}
-	// In a login shell or a plain service, root gets more at the root.
+	// A login shell or a plain service lacks some controllers. Root can have them all
+	// beneath the root cgroup.
 	parent, err := host.Claim(ctx, name, cgroupslib.RequireDelegated("cpu", "cpuset", "memory", "pids"))
 	if errors.Is(err, cgroupslib.ErrNotDelegated) {
 		return host.Claim(ctx, name, cgroupslib.Under("/"))
@@ -72,9 +76,10 @@ func claim(ctx context.Context, name string) (*cgroupslib.Group, error) {
 	return parent, err
 }
 
+// flagOf names the flag that sets each field of cgroupslib.Limits.
 var flagOf = map[string]string{"CPUWeight": "-cpu-shares", "MemoryMax": "-memory", "SwapMax": "-memory (no swap)", "PidsMax": "-pids"}
 
-func (b *box) makeGroup(ctx context.Context) (err error) {
+func (b *box) createGroup(ctx context.Context) (err error) {
 	if b.parent, err = claim(ctx, b.name); errors.Is(err, cgroupslib.ErrUnavailable) {
 		log.Print("no cgroup: ", err)
 	} else if err != nil {

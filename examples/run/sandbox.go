@@ -16,7 +16,7 @@ import (
 func sandboxFlags(f *flag.FlagSet) (policy func() *sandbox.Policy) {
 	var p sandbox.Policy
 	var iso sandbox.Isolation
-	f.BoolVar(&iso.PID, "isolate", false, "hide the host's processes and IPC objects; the next four flags imply it")
+	f.BoolVar(&iso.PID, "isolate", false, "hide the host's processes and IPC objects; -hostname, -root, -read-only and -mount imply it")
 	f.StringVar(&iso.Hostname, "hostname", "", "host `name` for the command")
 	f.Func("root", "`directory` that becomes /; missing mount points are made in it", func(dir string) (err error) {
 		iso.Root, err = absolute(dir)
