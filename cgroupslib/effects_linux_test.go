@@ -43,8 +43,18 @@ func setForTest(t *testing.T, file, value string) {
 	testenv.Guest(t)
 	old, err := os.ReadFile(file)
 	must.NoError(t, err)
-	must.NoError(t, os.WriteFile(file, []byte(value), 0))
-	t.Cleanup(func() { must.NoError(t, os.WriteFile(file, old, 0)) })
+	// A write may succeed and do only a part: the kernel stops adding huge pages when a
+	// signal is pending, and the Go runtime sends itself signals.
+	set := func(want string) {
+		testenv.Eventually(t, file+" is "+want, func() bool {
+			must.NoError(t, os.WriteFile(file, []byte(want), 0))
+			got, err := os.ReadFile(file)
+			must.NoError(t, err)
+			return strings.TrimSpace(string(got)) == want
+		})
+	}
+	t.Cleanup(func() { set(strings.TrimSpace(string(old))) })
+	set(value)
 }
 
 func writeRaw(t *testing.T, g *cgroupslib.Group, c cgfs.Controller, file, value string) {
