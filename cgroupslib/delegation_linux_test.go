@@ -31,6 +31,7 @@ func init() {
 	})
 }
 
+//ci:guest systemd-hybrid
 func TestSystemdHybridClaimTakesWhatIsDelegated(t *testing.T) {
 	testsystemd.RequireHybrid(t)
 	for delegate, want := range map[string]string{

@@ -2,4 +2,4 @@ package cgroupslib_test
 
 // Some limits are sets of CPUs.
 //
-//ci:cpus *
+//ci:cpus 2

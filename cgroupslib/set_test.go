@@ -308,6 +308,7 @@ func TestMissingController(t *testing.T) {
 	checkWithoutMemory(t, testcg.Host(t, cgroupslib.WithControllers("pids", "freezer")), "left out")
 }
 
+//ci:guest nomemory
 func TestControllerDisabledAtBoot(t *testing.T) {
 	testenv.Guest(t)
 	if cmdline, _ := os.ReadFile("/proc/cmdline"); !strings.Contains(string(cmdline), "cgroup_disable=memory") {

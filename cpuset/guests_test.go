@@ -2,4 +2,4 @@ package cpuset_test
 
 // The tests reserve cores and read the topology.
 //
-//ci:cpus *
+//ci:cpus 8

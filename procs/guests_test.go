@@ -1,6 +1,5 @@
 package procs_test
 
-// These tests take minutes in a guest. They run on the oldest and the newer kernels with
-// v2, and on 6.1 with v1, which is all that procs uses of a hybrid host.
+// These tests take minutes in a guest, and have 6.1 in one guest and v2 in three.
 //
-//ci:skip 6.1-v2 6.1-hybrid 5.10-v1
+//ci:skip 6.1-v2

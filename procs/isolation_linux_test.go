@@ -97,6 +97,7 @@ func hostMounts(t testing.TB) string {
 	return string(data)
 }
 
+//ci:guest arm64
 func TestLaunchIsolatedSeesOnlyItsOwn(t *testing.T) {
 	var kinds []string
 	for _, kind := range []string{"mnt", "pid", "ipc", "uts", "cgroup", "net"} {

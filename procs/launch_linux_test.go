@@ -33,6 +33,8 @@ import (
 	"github.com/corral/corral/procs/sandbox"
 )
 
+//ci:guest arm64
+
 // A route is one of the ways in which a program gets started.
 type route struct {
 	name                       string
@@ -414,6 +416,7 @@ func TestLaunchKeepsNoExtraFileOpen(t *testing.T) {
 	})
 }
 
+//ci:cpus 6
 func TestLaunchGivesAPinnedCallersTaskAllItsCores(t *testing.T) {
 	testenv.Guest(t)
 	if runtime.NumCPU() < 6 {

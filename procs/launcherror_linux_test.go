@@ -24,6 +24,8 @@ import (
 	"github.com/corral/corral/procs/sandbox"
 )
 
+//ci:guest arm64
+
 func TestLaunchNamesWhyAProgramCannotRun(t *testing.T) {
 	dir := t.TempDir()
 	file := func(name, content string, mode os.FileMode) []string {

@@ -39,7 +39,7 @@ build_base() {
 # build_tests compiles the tests that $guest runs, unless an earlier guest has.
 build_tests() {
 	local path
-	remaining /dev/null | while read -r path _; do [ -f "$work/$arch/tests/$path.test" ] || echo "$path"; done |
+	packages | while read -r path; do [ -f "$work/$arch/tests/$path.test" ] || echo "$path"; done |
 		for_guest xargs -r -P "$(nproc)" -I{} go test -c -vet=off -ldflags='-s -w' -o "$work/$arch/tests/{}.test" {} ||
 		die "the tests do not compile"
 }
@@ -56,7 +56,7 @@ build_releases() {
 build_guest() {
 	local root=$1 need modules=(veth dummy 8021q macvlan bridge brd loop bfq sch_teql dm-mod fuse)
 	mkdir -p "$root"/{bin,corral/test}
-	remaining /dev/null | awk '{ print $1 ".test" }' |
+	packages | sed 's/$/.test/' |
 		(cd "$work/$arch/tests" && xargs -r cp -l --parents -t "$root/corral/test")
 	for need in $(needs); do
 		[ "$arch" = amd64 ] || continue # the programs are this machine's

@@ -1,91 +1,76 @@
 # shellcheck shell=bash
 # Part of .ci/vm: what each guest is, and which tests it runs.
 
-# The guests of -g all, slowest first.
-all_guests=6.12-v2,6.1-v1,newest-v2,5.10-v2,6.1-v2,5.10-v1,6.1-hybrid,systemd,arm64-v2,systemd-hybrid,nomemory
+# The guests of -g all, slowest first, so that they end together.
+all_guests=6.1-hybrid,6.12-v2,5.10-v1,newest-v2,5.10-v2,6.1-v2,systemd,arm64-v2,systemd-hybrid,nomemory
 
-# Those that run every package on all their CPUs, so that races can show.
-parallel_guests='6.12-v2 6.1-v1'
+# One guest of each layout runs every test, whatever //ci:skip says, and on two CPUs, so
+# that races can show. More CPUs than the machine has would only wait for each other.
+complete_guests='5.10-v1 6.1-hybrid 6.12-v2'
 
-# describe GUEST sets kernel, suite, arch, layout, args (for the kernel) and kept. For a
-# guest with one purpose it also sets only, which the names of its tests match, and
-# whole, a glob of the packages that it runs whatever their tests are called.
+# describe GUEST sets kernel, suite, arch, layout, args (for the kernel), kept, and
+#
+#   purpose   if not empty, the guest runs only the tests that name this after //ci:guest
+#   skips     if not empty, it heeds //ci:skip
+#   cpus      how many CPUs are online when it boots
 describe() {
-	kernel=6.1 suite='' arch=amd64 layout=${1##*-} args='' only='' whole=''
+	kernel=6.1 suite='' arch=amd64 layout=${1##*-} args='' purpose='' skips=$as_ci cpus=1
 	case $1 in
 	6.1-v2 | 6.1-v1 | 6.1-hybrid) ;;
 	6.12-v2) kernel=6.12 ;;
 	5.10-v2 | 5.10-v1 | 5.10-hybrid) kernel=5.10 suite=bullseye ;;
 	newest-v2) kernel=newest suite=trixie-backports ;;
-	arm64-v2 | arm64-v1)
-		kernel=arm64 suite=bookworm arch=arm64
-		[ -z "$as_ci" ] || only=^TestLaunch whole='procs/internal/*'
-		;;
-	systemd) only='Systemd(?!Hybrid)' ;;
-	systemd-hybrid) layout=systemd only=SystemdHybrid args=systemd.unified_cgroup_hierarchy=0 ;;
-	nomemory) layout=v2 only=DisabledAtBoot args=cgroup_disable=memory ;;
+	arm64-v2 | arm64-v1) kernel=arm64 suite=bookworm arch=arm64 purpose=${as_ci:+arm64} cpus=2 ;;
+	systemd) purpose=$1 cpus=2 ;;
+	systemd-hybrid) purpose=$1 cpus=2 layout=systemd args=systemd.unified_cgroup_hierarchy=0 ;;
+	nomemory) purpose=$1 layout=v2 args=cgroup_disable=memory ;;
 	*) die "unknown guest $1: see .ci/vm -h" ;;
 	esac
-	[ -z "$as_ci" ] || [ "$layout" = systemd ] || [ "$arch" = arm64 ] || args+=' maxcpus=1'
+	[[ " $complete_guests " != *" $1 "* ]] || skips='' cpus=2
+	if [ -n "$as_ci" ]; then args+=" maxcpus=$cpus"; else cpus=8; fi
 	kept=$(cache_dir)
 }
 
-# directive KEY DIR prints the words of the "//ci:KEY" lines in a package's tests.
-directive() { sed -n "s|^//ci:$1 ||p" "$2"/*_test.go | tr -s ' ' '\n'; }
-
-# names_guest KEY DIR says whether one of those words, as a glob, matches $guest.
-names_guest() {
-	local glob
-	while read -r glob; do
-		# shellcheck disable=SC2053
-		[[ $guest != $glob ]] || return 0
-	done < <(directive "$1" "$2")
-	return 1
+# plan prints the runs of $guest, those with the fewest CPUs first. Each line has a number
+# of CPUs, an import path, a directory, and the tests that the run is to leave out, if any.
+plan() {
+	local path dir runs count others chosen
+	while read -r path dir; do
+		runs=$(awk -v guest="$guest" -v purpose="$purpose" -v skips="$skips" -v cpus="$cpus" \
+			-f "$top/.ci/lib/directives.awk" "$dir"/*_test.go) || exit 125
+		while read -r count chosen others; do
+			[ -n "$count" ] || continue
+			[ -z "$others" ] || tr '|' '\n' <<<"$chosen" | grep -P -- "${run%%/*}" >/dev/null || continue
+			echo "$count $path $dir ${others:+^($others)\$}"
+		done <<<"$runs"
+	done <"$work/packages" | sort -snk1,1
 }
 
-# test_pattern DIR prints the -test.run pattern of a package in this guest, and
-# fails if the guest has nothing of it to run.
-test_pattern() {
-	local names
-	[ -z "$as_ci" ] || ! names_guest skip "$1" || return 1
-	# shellcheck disable=SC2053
-	if [ -z "$only" ] || [[ ${1#"$top"/} = $whole ]]; then
-		echo "$run"
-	else
-		names=$(grep -ohP '^func \KTest\w*' "$1"/*_test.go | grep -P -- "$only" | grep -P -- "${run%%/*}" | paste -sd'|') &&
-			echo "^($names)\$${run#"${run%%/*}"}"
-	fi
-}
-
-# remaining LOG prints the import path and the directory of each package that this
-# guest runs and that has no result in LOG.
+# remaining LOG prints the runs of $guest that have no result in LOG.
 remaining() {
-	local path dir
-	while read -r path dir; do
-		if ! grep -aqP "^(ok  |FAIL)\t\Q$path\E\t" "$1" && test_pattern "$dir" >/dev/null; then echo "$path $dir"; fi
-	done <"$work/packages"
+	awk -v results="$(grep -aoP '^(ok  |FAIL)\t\K\S+(?=\t)' "$1" | tr '\n' ' ')" '
+		BEGIN { for (i = split(results, paths); i > 0; i--) finished[paths[i]]++ }
+		finished[$2]-- <= 0' "$work/$guest/plan"
 }
 
-# test_script LOG prints the lines that run the remaining packages. Those that need
-# every CPU come last, if the guest boots with one.
+# packages prints the import path of each package that $guest runs.
+packages() { awk '!seen[$2]++ { print $2 }' "$work/$guest/plan"; }
+
+# test_script LOG prints the lines that do the remaining runs.
 test_script() {
-	local path dir line last=''
-	while read -r path dir; do
-		line="package $(quote "$path" "/src${dir#"$top"}" "-test.run=$(test_pattern "$dir")" "-test.timeout=$((limit * 9 / 10))s")$flags"
-		if [[ $args = *maxcpus* ]] && { [[ " $parallel_guests " = *" $guest "* ]] || names_guest cpus "$dir"; }; then
-			last+=$'\n'$line
-		else
-			echo "$line"
-		fi
+	local count path dir skip online=$cpus
+	while read -r count path dir skip; do
+		[ "$count" = "$online" ] || echo "online $count"
+		online=$count
+		echo "package $(quote "$path" "/src${dir#"$top"}" "-test.run=$run" "-test.skip=$skip" "-test.timeout=$((limit * 9 / 10))s")$flags"
 	done < <(remaining "$1")
-	[ -z "$last" ] || echo "all_cpus$last"
 }
 
 # needs prints what this guest's packages and -n ask for, each word once.
 needs() {
 	local dir
 	{
-		remaining /dev/null | while read -r _ dir; do directive needs "$dir"; done
-		tr , '\n' <<<"$wanted"
-	} | sort -u
+		while read -r _ _ dir _; do sed -n 's|^//ci:needs ||p' "$dir"/*_test.go; done <"$work/$guest/plan"
+		echo "$wanted"
+	} | tr -s ', ' '\n' | sort -u
 }

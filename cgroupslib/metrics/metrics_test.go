@@ -11,8 +11,6 @@ import (
 	"github.com/corral/corral/internal/testing/testenv"
 )
 
-//ci:skip *-hybrid
-
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func asJSON(t *testing.T, v any) string {

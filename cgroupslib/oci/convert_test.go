@@ -24,8 +24,6 @@ import (
 )
 
 //ci:needs crun
-//ci:cpus *
-//ci:skip *-hybrid 5.10-* arm64-*
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 

@@ -17,8 +17,6 @@ import (
 	"github.com/corral/corral/internal/testing/testenv"
 )
 
-//ci:skip *-v1 *-hybrid
-
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 const ms = time.Millisecond

@@ -22,6 +22,8 @@ import (
 	"github.com/corral/corral/procs"
 )
 
+//ci:guest systemd-hybrid
+
 // A hybridReport is what the stepped driver prints after each step.
 type hybridReport struct {
 	Driver, Task int               // PIDs

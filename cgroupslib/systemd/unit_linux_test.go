@@ -16,6 +16,8 @@ import (
 	"github.com/corral/corral/internal/testing/testsystemd"
 )
 
+//ci:guest systemd
+
 func TestSystemdUnitOutlastsItsDriver(t *testing.T) {
 	testsystemd.Require(t)
 	ctx, host, name := testenv.Context(t), testcg.Host(t), testenv.Name()

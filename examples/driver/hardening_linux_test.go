@@ -19,6 +19,8 @@ import (
 	"github.com/corral/corral/internal/testing/testsystemd"
 )
 
+//ci:guest systemd
+
 // faults has, for each use of the driver that fails, the error or a part of it.
 type faults map[string]string
 

@@ -15,6 +15,8 @@ import (
 	"github.com/corral/corral/internal/testing/testsystemd"
 )
 
+//ci:guest systemd
+
 // A limitedTask is one that an example started from a unit.
 type limitedTask struct {
 	unit   *testsystemd.Unit

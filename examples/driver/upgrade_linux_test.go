@@ -74,6 +74,7 @@ func (in *installation) removeAll(names ...string) {
 	must.FileNotExists(in.t, filepath.Join(in.dir, "parent.json"))
 }
 
+//ci:cpus 3
 func TestUpgradeKeepsSettings(t *testing.T) {
 	testenv.Root(t)
 	testcg.Group(t, cgroupslib.Limits{MemoryMax: cgroupslib.Max(64 << 20), SwapMax: cgroupslib.Max(0), PidsMax: cgroupslib.Max(40)})

@@ -1,5 +1,5 @@
 package netnscni_test
 
-// Namespaces know nothing of cgroups, so one layout for each kernel is enough.
+// The plugins are slow in a guest, and namespaces know nothing of cgroups.
 //
-//ci:skip *-v1 *-hybrid
+//ci:skip *-v2

@@ -1,7 +1,6 @@
 package netnscni_test
 
 //ci:needs cni iptables
-//ci:skip 5.10-* 6.1-* newest-* arm64-*
 
 import (
 	"context"

@@ -1,5 +1,5 @@
 package netnslink_test
 
-// Namespaces know nothing of cgroups, so one layout for each kernel is enough.
+// Namespaces know nothing of cgroups, so one guest for each kernel is enough.
 //
-//ci:skip *-v1 *-hybrid
+//ci:skip 5.10-v2 6.1-v2

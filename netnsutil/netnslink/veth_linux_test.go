@@ -1,7 +1,5 @@
 package netnslink_test
 
-//ci:skip *-v1 *-hybrid 6.1-* 6.12-*
-
 import (
 	"bufio"
 	"context"

@@ -2,4 +2,4 @@ package cgfake_test
 
 // The cpuset rules of the fake are compared with those of the kernel.
 //
-//ci:cpus *
+//ci:cpus 2

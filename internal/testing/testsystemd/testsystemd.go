@@ -1,6 +1,6 @@
 // Package testsystemd runs programs in the kinds of unit that a driver meets. It
-// works only in two guests: systemd-hybrid, which runs the tests named
-// *SystemdHybrid*, and systemd, which runs the others named *Systemd*.
+// works only in the guests systemd and systemd-hybrid, so a test that uses it names one
+// of them in a "ci:guest" line: see docs/contributing.md.
 package testsystemd
 
 import (

@@ -15,8 +15,6 @@ import (
 	"github.com/corral/corral/internal/testing/testenv"
 )
 
-//ci:skip *
-
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func newWriter(t must.T, dir string, log Log) *logWriter {

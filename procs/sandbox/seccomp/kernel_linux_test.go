@@ -1,7 +1,5 @@
 package seccomp
 
-//ci:skip *-v1 *-hybrid 6.1-* 6.12-*
-
 import (
 	"debug/elf"
 	"encoding/binary"

@@ -1,0 +1,5 @@
+package oci_test
+
+// Some limits are sets of CPUs.
+//
+//ci:cpus 2

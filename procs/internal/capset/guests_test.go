@@ -1,0 +1,3 @@
+package capset
+
+//ci:guest arm64

@@ -1,0 +1,3 @@
+package cbpf
+
+//ci:guest arm64

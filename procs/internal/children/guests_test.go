@@ -1,0 +1,3 @@
+package children
+
+//ci:guest arm64

@@ -1,0 +1,3 @@
+package launch
+
+//ci:guest arm64

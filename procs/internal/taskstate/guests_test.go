@@ -1,0 +1,3 @@
+package taskstate
+
+//ci:guest arm64

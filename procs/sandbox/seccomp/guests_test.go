@@ -1,0 +1,5 @@
+package seccomp_test
+
+// Filters know nothing of cgroups, so one guest for each kernel is enough.
+//
+//ci:skip 5.10-v2 6.1-v2
