@@ -46,36 +46,42 @@ func (p *Program) SetUser(name, group string, groups []string) error {
 			return err
 		}
 	}
-	u, err := findUser(name, group, groups)
+	var u User
+	var err error
+	if find := func() (User, error) { return findUser(name, group, groups) }; usersAreInFiles && name != "" && groups == nil {
+		u, err = users.get(name, group, find)
+	} else {
+		u, err = find()
+	}
 	if err == nil && !u.isCaller(groups != nil) {
-		p.User = u
+		p.User = &u
 	}
 	return Fail(StepUser, err)
 }
 
-func findUser(name, group string, groups []string) (*User, error) {
+func findUser(name, group string, groups []string) (User, error) {
 	account, err := findAccount(name, group == "" || groups == nil)
 	if err != nil {
-		return nil, err
+		return User{}, err
 	}
 	if group == "" {
 		group = account.Gid
 	}
 	if groups == nil && account.Username != "" {
 		if groups, err = account.GroupIds(); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+			return User{}, err
 		}
 	}
-	u := new(User)
+	var u User
 	if u.UID, err = parseID(account.Uid); err != nil {
-		return nil, err
+		return User{}, err
 	}
 	// The primary group is a supplementary one too, or running a setgid program
 	// would let the task shed it.
 	for _, name := range append([]string{group}, groups...) {
 		gid, err := findGroup(name)
 		if err != nil {
-			return nil, err
+			return User{}, err
 		}
 		u.Groups = append(u.Groups, gid)
 	}

@@ -1,0 +1,5 @@
+//go:build cgo && !osusergo
+
+package launch
+
+const usersAreInFiles = false
