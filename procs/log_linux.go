@@ -10,7 +10,6 @@ import (
 
 	"github.com/corral/corral/procs/internal/launch"
 	"github.com/corral/corral/procs/internal/output"
-	"github.com/corral/corral/procs/internal/taskstate"
 )
 
 // logs returns the logs by descriptor.
@@ -63,7 +62,7 @@ func (s *streams) pipeToLog(p *launch.Program, l *Log, supervised bool) (launch.
 		return theirs, nil
 	}
 	defer pipe.Close()
-	told := launch.Log{Name: taskstate.Text(log.Name), MaxBytes: log.MaxBytes, MaxFiles: log.MaxFiles}
+	told := launch.Log{Name: log.Name, MaxBytes: log.MaxBytes, MaxFiles: log.MaxFiles}
 	if told.Dir, err = p.Files.Take(dir); err != nil {
 		return 0, err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/errs"
 	"github.com/corral/corral/internal/sysfilter"
-	"github.com/corral/corral/procs/internal/taskstate"
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
@@ -33,7 +32,7 @@ type Cgroup struct {
 
 // CgroupDir is a cgroup in one hierarchy.
 type CgroupDir struct {
-	Path taskstate.Text
+	Path string
 	ID   cgfs.ID
 	V2   bool
 }
@@ -45,7 +44,7 @@ func (p *Program) SetCgroup(e *cgfs.Entry, alone bool) (err error) {
 	}
 	p.Cgroup, p.rescue = &Cgroup{Private: alone && e.AdmitsSharedMemory()}, e.Rescue
 	for _, n := range e.Nodes() {
-		p.Cgroup.Dirs = append(p.Cgroup.Dirs, CgroupDir{taskstate.Text(n.Dir()), n.ID, n.V2()})
+		p.Cgroup.Dirs = append(p.Cgroup.Dirs, CgroupDir{n.Dir(), n.ID, n.V2()})
 		p.Cgroup.Cpuset = p.Cgroup.Cpuset || n.Hierarchy.Controllers&cgfs.Cpuset != 0
 	}
 	if fd, ok := e.CloneFD(); ok {
@@ -81,7 +80,7 @@ var everyCPU = bytes.Repeat([]byte{0xff}, 8192/8)
 
 func (d CgroupDir) join(s *script) {
 	// On v1 "tasks" moves the writer alone, and so needs no system-wide lock.
-	dir, name := string(d.Path), "/tasks"
+	dir, name := d.Path, "/tasks"
 	if d.V2 {
 		name = "/cgroup.procs"
 	}
@@ -101,7 +100,7 @@ func (d CgroupDir) explain(errno unix.Errno) error {
 	}
 	if errno == unix.ENOSPC {
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems", "cpus", "mems"} { // the last two under noprefix
-			if list, err := os.ReadFile(string(d.Path) + "/" + file); err == nil && len(bytes.TrimSpace(list)) == 0 {
+			if list, err := os.ReadFile(d.Path + "/" + file); err == nil && len(bytes.TrimSpace(list)) == 0 {
 				return errs.Mark(fmt.Errorf("%s/%s is empty, so nothing can run there", d.Path, file), errno)
 			}
 		}

@@ -20,15 +20,15 @@ import (
 
 // protocol changes with any change to the handshake, to an order or to a reply. A
 // dedicated helper binary may have been built from another version than its caller.
-const protocol = 2
+const protocol = 3
 
-// A header comes before a JSON body of Length bytes, or is a step of the handshake. A
-// negative PID is that of a child which is of no more use, to be killed and reaped.
+// A header comes before an order or a failure of Length bytes, or is a step of the handshake.
+// A negative PID is that of a child which is of no more use, to be killed and reaped.
 type header struct {
 	Length               uint32
 	PID, Init, GoBetween int32
-	Ready                bool
-	_                    [3]byte
+	Ready, Succeeded     bool
+	_                    [2]byte
 }
 
 const (
@@ -36,14 +36,15 @@ const (
 	maxBody    = 64 << 20
 )
 
+// An order is what a helper or a supervisor is to do.
 type order struct {
-	Protocol  int
 	Program   *Program
 	Supervise *supervision
 }
 
-// A reply without a Step is a success.
-type reply struct {
+// A failure is an error on its way to the parent. It is sent as JSON, so that a parent of
+// another release can read it.
+type failure struct {
 	Step, Text string
 	Errno      syscall.Errno
 	Kinds      uint // bit i says that the error matches kinds[i]
@@ -54,51 +55,53 @@ var kinds = []error{
 	fs.ErrInvalid, fs.ErrPermission, fs.ErrNotExist, unix.E2BIG,
 }
 
-func newReply(err error) (r reply) {
-	if err == nil {
-		return r
-	}
+func newFailure(err error) (f failure) {
 	step := &StepError{StepHelper, err}
 	errors.As(err, &step)
-	errors.As(err, &r.Errno)
-	r.Step, r.Text = step.Step, step.Err.Error()
+	errors.As(err, &f.Errno)
+	f.Step, f.Text = step.Step, step.Err.Error()
 	for i, kind := range kinds {
 		if errors.Is(err, kind) {
-			r.Kinds |= 1 << i
+			f.Kinds |= 1 << i
 		}
 	}
-	return r
+	return f
 }
 
-func (r reply) err() error {
-	if r.Step == "" {
-		return nil
+// parseFailure returns the error that a helper has sent.
+func parseFailure(body []byte) error {
+	var f failure
+	if err := json.Unmarshal(body, &f); err != nil {
+		return err
 	}
-	err := errors.New(r.Text)
-	if r.Errno != 0 {
-		err = errs.Mark(err, r.Errno)
+	err := errors.New(f.Text)
+	if f.Errno != 0 {
+		err = errs.Mark(err, f.Errno)
 	}
 	for i, kind := range kinds {
-		if r.Kinds&(1<<i) != 0 {
+		if f.Kinds&(1<<i) != 0 {
 			err = errs.Mark(err, kind)
 		}
 	}
-	return &StepError{r.Step, err}
+	return &StepError{f.Step, err}
 }
 
 // A conn is one end of the socket.
 type conn struct{ *os.File }
 
-func (c conn) send(h header, body any) (err error) {
-	var data []byte
-	if body != nil {
-		if data, err = json.Marshal(body); err != nil {
-			return err
-		}
+// reply tells the parent how the start went. If that fails, there is nobody else to tell.
+func (c conn) reply(err error) {
+	var body []byte
+	if err != nil {
+		body, _ = json.Marshal(newFailure(err)) // strings and numbers cannot fail
 	}
-	h.Length = uint32(len(data))
+	_ = c.send(header{Succeeded: err == nil}, body)
+}
+
+func (c conn) send(h header, body []byte) error {
+	h.Length = uint32(len(body))
 	frame, _ := binary.Append(nil, binary.NativeEndian, h) // its size is fixed
-	return c.write(append(frame, data...))
+	return c.write(append(frame, body...))
 }
 
 // write raises no SIGPIPE, which the caller might be passing on to a task.
@@ -131,16 +134,14 @@ func (c conn) closeWrite() {
 }
 
 // receive reads a header, and its body if it has one, and no further.
-func (c conn) receive(body any) (h header, err error) {
-	if err := binary.Read(c, binary.NativeEndian, &h); err != nil || h.Length == 0 {
-		return h, err
+func (c conn) receive() (h header, body []byte, err error) {
+	if err := binary.Read(c, binary.NativeEndian, &h); err != nil {
+		return h, nil, err
 	}
 	if h.Length > maxBody {
-		return h, fmt.Errorf("a message of %d bytes is too long", h.Length)
+		return h, nil, fmt.Errorf("a message of %d bytes is too long", h.Length)
 	}
-	data := make([]byte, h.Length)
-	if _, err := io.ReadFull(c, data); err != nil {
-		return h, err
-	}
-	return h, json.Unmarshal(data, body)
+	body = make([]byte, h.Length)
+	_, err = io.ReadFull(c, body)
+	return h, body, err
 }

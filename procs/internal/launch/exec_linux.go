@@ -2,7 +2,6 @@ package launch
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/procs/internal/taskstate"
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
@@ -32,34 +30,20 @@ var (
 	execStep = step{name: StepExec, calls: (*Program).execute}
 )
 
-// Strings are arguments or an environment. Their JSON form keeps any byte.
-type Strings []string
-
-// Pack ends each string with a NUL, as /proc/PID/environ does.
-func (list Strings) Pack() (packed []byte) {
+// pack ends each string with a NUL, as /proc/PID/environ does.
+func pack(list []string) (packed []byte) {
 	for _, s := range list {
 		packed = append(append(packed, s...), 0)
 	}
 	return packed
 }
 
-// Unpack undoes Pack.
-func Unpack(packed []byte) Strings {
+// Unpack splits the content of /proc/PID/environ, or of a file like it.
+func Unpack(packed []byte) []string {
 	if len(packed) == 0 {
 		return nil
 	}
 	return strings.Split(string(bytes.TrimSuffix(packed, []byte{0})), "\x00")
-}
-
-// MarshalJSON encodes the packed strings.
-func (list Strings) MarshalJSON() ([]byte, error) { return json.Marshal(list.Pack()) }
-
-// UnmarshalJSON undoes MarshalJSON.
-func (list *Strings) UnmarshalJSON(data []byte) error {
-	var packed []byte
-	err := json.Unmarshal(data, &packed)
-	*list = Unpack(packed)
-	return err
 }
 
 // SetCommand sets the arguments and the environment. Of two values for a name, the
@@ -81,7 +65,7 @@ func (p *Program) SetCommand(argv, env []string) error {
 		return Fail(StepExec, unix.ENAMETOOLONG)
 	}
 	seen := make(map[string]bool, len(env))
-	p.Argv, p.Env = argv, make(Strings, 0, len(env))
+	p.Argv, p.Env = argv, make([]string, 0, len(env))
 	for _, entry := range slices.Backward(env) {
 		if name, _, _ := strings.Cut(entry, "="); !seen[name] {
 			seen[name] = true
@@ -126,7 +110,7 @@ func checkProgram(path string) error {
 }
 
 func (p *Program) findProgram() error {
-	if p.Path = taskstate.Text(p.Argv[0]); strings.Contains(p.Argv[0], "/") {
+	if p.Path = p.Argv[0]; strings.Contains(p.Argv[0], "/") {
 		return nil
 	}
 	if p.isolation() != nil {
@@ -138,7 +122,7 @@ func (p *Program) findProgram() error {
 	failure := errNotInPath
 	for _, path := range p.candidates() {
 		if err := checkProgram(path); err == nil {
-			p.Path = taskstate.Text(path)
+			p.Path = path
 			return nil
 		} else if errors.Is(err, unix.EACCES) {
 			failure = err
@@ -179,7 +163,7 @@ func (p *Program) execute(s *script) error {
 		return err
 	}
 	if len(s.found) == 0 {
-		p.executeAt(s, string(p.Path), argv, env)
+		p.executeAt(s, p.Path, argv, env)
 		return nil
 	}
 	for _, c := range s.found {

@@ -27,9 +27,10 @@ type helper struct {
 var errHungUp = errors.New("it hung up")
 
 // helperEnv is the environment of a helper, since LD_PRELOAD from a task's would run as
-// root. Where huge pages are always on, they would make a small heap 2 or 4 MiB.
+// root. Where huge pages are always on, they would make a small heap 2 or 4 MiB. The
+// other settings turn off what a small process does not need.
 func helperEnv(name string) []string {
-	env := []string{marker, "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,disablethp=1"}
+	env := []string{marker, "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,disablethp=1,memprofilerate=0"}
 	if name == helperName {
 		env = append(env, "GOGC=off")
 	}
@@ -88,16 +89,19 @@ func connect(files *Table, start func(fds []int) (*Child, error)) (*helper, erro
 func (h *helper) exchange(ctx context.Context, o *order, born func(header) error) error {
 	defer h.conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = h.conn.SetDeadline(time.Unix(1, 0)) })()
-	o.Protocol = protocol
-	err := h.conn.send(header{}, o)
+	body, err := o.marshal()
+	if err == nil {
+		err = h.conn.send(header{}, body)
+	}
 	for err == nil || errors.Is(err, unix.EPIPE) { // it may have said why it left
-		var r reply
 		var next header
-		if next, err = h.conn.receive(&r); err != nil {
+		if next, body, err = h.conn.receive(); err != nil {
 			break
 		}
-		if next.Length > 0 {
-			return r.err()
+		if next.Succeeded {
+			return nil
+		} else if next.Length > 0 {
+			return parseFailure(body)
 		}
 		if next.PID < 0 {
 			discardIfChild(int(-next.PID))

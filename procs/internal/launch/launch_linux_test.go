@@ -2,7 +2,6 @@ package launch
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -44,10 +43,9 @@ func program(t *testing.T, script string) *Program {
 }
 
 func replyOn(t *testing.T, c conn) error {
-	var r reply
-	_, err := c.receive(&r)
+	_, body, err := c.receive()
 	must.NoError(t, err)
-	return r.err()
+	return parseFailure(body)
 }
 
 func TestHelperExitsWithoutAnOrder(t *testing.T) {
@@ -60,7 +58,7 @@ func TestHelperExitsWithoutAnOrder(t *testing.T) {
 
 func TestHelperRefusesAnotherProtocol(t *testing.T) {
 	h := spawnHelper(t)
-	must.NoError(t, h.conn.send(header{}, map[string]any{"Protocol": protocol + 1, "Program": "of another type"}))
+	must.NoError(t, h.conn.send(header{}, []byte{protocol + 1}))
 	must.ErrorContains(t, replyOn(t, h.conn), "speaks protocol")
 	_, err := h.Reap()
 	must.NoError(t, err)
@@ -141,20 +139,6 @@ func TestWeakHostIsRefused(t *testing.T) {
 	handled, err := handledAccess(tolerant, sandbox.Support{Landlock: 2})
 	must.NoError(t, err)
 	must.Eq(t, unix.LANDLOCK_ACCESS_FS_REFER, handled&(unix.LANDLOCK_ACCESS_FS_REFER|unix.LANDLOCK_ACCESS_FS_TRUNCATE))
-}
-
-func FuzzOrderKeepsEveryByte(f *testing.F) {
-	f.Add("/a\xff", "b c", "\u2028")
-	f.Fuzz(func(t *testing.T, dir, arg, entry string) {
-		var sent, got Program
-		if sent.SetDir(dir) != nil || sent.SetCommand([]string{"x", arg}, []string{entry}) != nil {
-			return
-		}
-		data, err := json.Marshal(&sent)
-		must.NoError(t, err)
-		must.NoError(t, json.Unmarshal(data, &got))
-		must.Eq(t, []any{sent.Dir, sent.Argv, sent.Env}, []any{got.Dir, got.Argv, got.Env})
-	})
 }
 
 func FuzzMissingInterpreter(f *testing.F) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"syscall"
 	"unsafe"
 
@@ -30,11 +29,11 @@ const (
 	exitFailed = 125
 )
 
+// init takes over a process that was started as a helper. Go runs it on the main thread.
 func init() {
 	if len(os.Args) != 1 || os.Args[0] != helperName && os.Args[0] != supervisorName || os.Getenv(markerName) == "" {
 		return
 	}
-	runtime.LockOSThread() // to the main thread, which init runs on
 	c := &conn{os.NewFile(socketFD, "parent socket")}
 	o, err := readOrder(c)
 	switch {
@@ -45,7 +44,7 @@ func init() {
 	default:
 		err = startForParent(c, o.Program)
 	}
-	_ = c.send(header{}, newReply(err)) // there is nobody else to tell
+	c.reply(err)
 	if err != nil {
 		syscall.Exit(exitFailed)
 	}
@@ -59,12 +58,15 @@ func readOrder(c *conn) (*order, error) {
 	}
 	setName(helperComm)
 	o := new(order)
-	h, err := c.receive(o)
-	if h.Length > 0 && o.Protocol != protocol {
-		return nil, fmt.Errorf("the helper speaks protocol %d, and its caller %d: build both from one release", protocol, o.Protocol)
+	_, body, err := c.receive()
+	if err == nil {
+		err = o.unmarshal(body)
 	}
-	if err != nil || o.Program == nil {
-		return nil, errors.Join(errors.New("read the order"), err)
+	if err == nil && o.Program == nil {
+		err = errMalformed
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the order: %w", err)
 	}
 	files := &o.Program.Files
 	if files.inherit(); files.floor() > socketFD {

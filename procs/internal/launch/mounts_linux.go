@@ -118,7 +118,7 @@ func newTmpfs(s *script, what string, size int64) result {
 
 // buildMount returns the trees that make up a mount.
 func (p *Program) buildMount(s *script, m sandbox.Mount, plan MountPlan) []tree {
-	t := tree{target: string(plan.Target), what: describeMount(m), mayMake: plan.MayMake}
+	t := tree{target: plan.Target, what: describeMount(m), mayMake: plan.MayMake}
 	if m.ReadOnly {
 		t.attrs = unix.MOUNT_ATTR_RDONLY
 	}

@@ -3,6 +3,7 @@ package launch
 import (
 	"fmt"
 	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -25,8 +26,9 @@ func (p *Program) SetNetNS(path string) error {
 // inOwnNetNS reports whether the calling thread has left its process's namespace, as
 // it has inside netnsutil.Do. Commands must then follow the task there.
 func inOwnNetNS() bool {
-	var thread, process unix.Stat_t
-	return unix.Stat(threadNetNS, &thread) == nil && unix.Stat("/proc/self/ns/net", &process) == nil && thread.Ino != process.Ino
+	thread, threadErr := os.Readlink(threadNetNS)
+	process, err := os.Readlink("/proc/self/ns/net")
+	return threadErr == nil && err == nil && thread != process
 }
 
 func (p *Program) openNetNS() (err error) {

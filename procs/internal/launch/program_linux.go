@@ -25,19 +25,19 @@ type Settings struct {
 }
 
 // A Program is what to run, and how. Fill it in with its Set methods, call
-// [Program.Prepare], start it, and close it. It reaches a helper as JSON.
+// [Program.Prepare], start it, and close it. A helper gets its exported fields.
 type Program struct {
 	Settings
 	Files Table
 
 	// Helper is the path of a binary to start the program through; "" is none unless
 	// one is needed.
-	Helper string `json:"-"`
+	Helper string
 
 	// These are for this start alone.
-	Path             taskstate.Text
-	Search           Strings `json:",omitempty"` // where to look for Path inside
-	Argv, Env        Strings
+	Path             string
+	Search           []string // where to look for Path inside
+	Argv, Env        []string
 	Stdio            [3]FD
 	Extra            []FD
 	Terminal         bool // standard input becomes the controlling terminal
@@ -45,10 +45,10 @@ type Program struct {
 	NetNSFile        FD
 	Ruleset          Ruleset
 	Lifeline         [2]FD
-	Namespaces       Namespaces  `json:",omitzero"`
-	MountPlans       []MountPlan `json:",omitempty"`
-	Sealed, InitFile FD          `json:",omitempty"`
-	Unprotect        bool        // the caller's OOM score is negative, and the task's is to be 0
+	Namespaces       Namespaces
+	MountPlans       []MountPlan
+	Sealed, InitFile FD
+	Unprotect        bool // the caller's OOM score is negative, and the task's is to be 0
 
 	task        int // the main process of the task that this program joins, or 0
 	taskRunning func() error

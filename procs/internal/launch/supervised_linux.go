@@ -3,7 +3,6 @@ package launch
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"slices"
@@ -23,22 +22,14 @@ type supervision struct {
 	Cgroup   *taskstate.Cgroup
 	StateDir FD // the supervisor shares its lock until the start is decided
 	Memory   FD // the file of taskstate.Supervisor.EnvFD
-
-	// Job is a jobOrder, or nil. Decoding a type for the first time takes time and memory,
-	// which most supervisors are spared this way.
-	Job json.RawMessage `json:",omitempty"`
-}
-
-// A jobOrder is what a supervisor is to do while the task runs.
-type jobOrder struct {
-	Limits job.Limits
-	Logs   []Log
+	Limits   job.Limits
+	Logs     []Log
 }
 
 // A Log is one for the supervisor to write. Its descriptors must be lasting ones.
 type Log struct {
 	Pipe, Dir FD
-	Name      taskstate.Text
+	Name      string
 	MaxBytes  int64
 	MaxFiles  int
 }
@@ -67,12 +58,7 @@ type Supervisor struct {
 func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 	s.Child, s.Main = nil, nil
 	if s.env == 0 {
-		s.told = supervision{ID: s.Task.ID, Cgroup: s.Task.Cgroup}
-		if s.Limits.Any() || len(s.Logs) > 0 {
-			if s.told.Job, err = json.Marshal(jobOrder{s.Limits, s.Logs}); err != nil {
-				return Fail(StepSupervisor, err)
-			}
-		}
+		s.told = supervision{ID: s.Task.ID, Cgroup: s.Task.Cgroup, Limits: s.Limits, Logs: s.Logs}
 		if s.told.StateDir, err = p.Files.Dup(s.Dir.FD()); err != nil {
 			return Fail(StepState, err)
 		}
@@ -143,7 +129,7 @@ func (s *Supervisor) spawn(ctx context.Context, files *Table) (*helper, error) {
 	defer entry.Close()
 	// All its threads must be in the cgroup, so it is started as a task would be.
 	return connect(files, func(fds []int) (child *Child, err error) {
-		p := &Program{Path: taskstate.Text(binary), Argv: Strings{supervisorName}, Env: helperEnv(supervisorName)}
+		p := &Program{Path: binary, Argv: []string{supervisorName}, Env: helperEnv(supervisorName)}
 		p.Files.Floor = len(fds)
 		defer p.Files.Close()
 		given := make([]FD, len(fds))
@@ -174,7 +160,7 @@ func (p *Program) keepEnvInMemory() (FD, error) {
 	}
 	file := os.NewFile(uintptr(fd), "environ")
 	defer file.Close()
-	if _, err := file.Write(p.Env.Pack()); err != nil {
+	if _, err := file.Write(pack(p.Env)); err != nil {
 		return 0, err
 	}
 	env, err := p.Files.Dup(fd)

@@ -44,6 +44,8 @@ func supervise(c *conn, p *Program, told *supervision) {
 	settling.Go(func() {
 		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
 		signal.Notify(s.stops, job.StopSignal)
+		// With a second channel on it, judge's signal.Stop has no handler to remove, which is slow.
+		signal.Notify(make(chan os.Signal, 1), job.StopSignal)
 		startSpareThreads()
 	})
 	err := s.start(c, p, told)
@@ -63,7 +65,7 @@ func supervise(c *conn, p *Program, told *supervision) {
 	if err == nil {
 		closeInherited(s.main.held)
 	}
-	_ = c.send(header{}, newReply(Fail(StepSupervisor, err)))
+	c.reply(Fail(StepSupervisor, err))
 	c.Close()
 	if err == nil {
 		go func() {
@@ -88,10 +90,8 @@ func (s *supervisor) start(c *conn, p *Program, told *supervision) (err error) {
 		return Fail(StepState, err)
 	}
 	s.memory = p.Files.number(told.Memory)
-	if told.Job != nil {
-		if err := s.takeJob(p, told.Job); err != nil {
-			return err
-		}
+	if err := s.takeJob(p, told); err != nil {
+		return err
 	}
 	s.main, err = p.start(context.Background(), "", c)
 	return err

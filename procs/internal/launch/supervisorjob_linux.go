@@ -31,16 +31,12 @@ const (
 )
 
 // takeJob does, before the program runs, all that can fail about its limits and logs.
-func (s *supervisor) takeJob(p *Program, data json.RawMessage) error {
-	var order jobOrder
-	if err := json.Unmarshal(data, &order); err != nil {
-		return err
-	}
-	for _, l := range order.Logs {
-		log := output.Log{Name: string(l.Name), MaxBytes: l.MaxBytes, MaxFiles: l.MaxFiles}
+func (s *supervisor) takeJob(p *Program, told *supervision) error {
+	for _, l := range told.Logs {
+		log := output.Log{Name: l.Name, MaxBytes: l.MaxBytes, MaxFiles: l.MaxFiles}
 		s.logs = append(s.logs, log.Copier(os.NewFile(uintptr(p.Files.number(l.Pipe)), "pipe"), p.Files.number(l.Dir)))
 	}
-	if s.limits = order.Limits; !s.limits.Any() {
+	if s.limits = told.Limits; !s.limits.Any() {
 		return nil
 	}
 	err := s.findCgroup()

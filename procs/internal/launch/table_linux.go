@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"encoding/json"
 	"fmt"
 	"io/fs"
 	"os"
@@ -22,20 +21,8 @@ type Table struct {
 	// Lasting are those that the program's parent keeps open until it has ended.
 	Lasting []FD
 
-	Numbers numbers
-}
-
-// numbers has the descriptors by FD, less one. A helper inherits them in this
-// order, so it is only told how many there are.
-type numbers []int
-
-func (n numbers) MarshalJSON() ([]byte, error) { return json.Marshal(len(n)) }
-
-func (n *numbers) UnmarshalJSON(data []byte) error {
-	var count uint16
-	err := json.Unmarshal(data, &count)
-	*n = make(numbers, count)
-	return err
+	// Numbers has the descriptors by FD, less one. A helper inherits them in this order.
+	Numbers []int
 }
 
 func (t *Table) floor() int { return max(t.Floor, 3) }

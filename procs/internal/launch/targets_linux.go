@@ -11,16 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/errs"
-	"github.com/corral/corral/procs/internal/taskstate"
 	"github.com/corral/corral/procs/sandbox"
 )
 
 // A MountPlan is what the caller has found out about one of Isolation.Mounts. It only
 // says where to work: the child's own lookups keep that inside the root.
 type MountPlan struct {
-	SourceType uint32         // as S_IFMT
-	Target     taskstate.Text // clean, with the links in the root followed
-	MayMake    bool           // the target, if it is missing
+	SourceType uint32 // as S_IFMT
+	Target     string // clean, with the links in the root followed
+	MayMake    bool   // the target, if it is missing
 }
 
 func describeMount(m sandbox.Mount) string { return m.Source + string(m.Type) + " on " + m.Target }
@@ -50,7 +49,7 @@ func (p *Program) planMounts() error {
 			_, named := beneath(m.Target, iso.Mounts[i].Target)
 			mayMake = iso.Mounts[i].Type != "" || named && !iso.Mounts[i].ReadOnly
 		}
-		p.MountPlans = append(p.MountPlans, MountPlan{st.Mode & unix.S_IFMT, taskstate.Text(target), mayMake})
+		p.MountPlans = append(p.MountPlans, MountPlan{st.Mode & unix.S_IFMT, target, mayMake})
 	}
 	return nil
 }
@@ -58,7 +57,7 @@ func (p *Program) planMounts() error {
 // mountOver returns the index of the latest planned mount that holds name, or -1.
 func (p *Program) mountOver(name string) int {
 	for i, plan := range slices.Backward(p.MountPlans) {
-		if _, ok := beneath(name, string(plan.Target)); ok {
+		if _, ok := beneath(name, plan.Target); ok {
 			return i
 		}
 	}
