@@ -31,24 +31,26 @@ func Get(pid int) (int, error) {
 // first). Children that it already has keep theirs; to give a task a score from its
 // first instruction, use the Spec of package procs.
 func Set(pid, score int) error {
-	err := withProcess(pid, func() error {
-		if err := sys.CheckOOMScore(score); err != nil {
-			return err
-		}
-		f, err := os.OpenFile(sys.OOMScoreFile(pid), os.O_WRONLY, 0)
-		if err == nil {
-			_, err = f.WriteString(strconv.Itoa(score))
-			f.Close()
-		}
-		if errors.Is(err, fs.ErrPermission) {
-			return fmt.Errorf("%w (it takes the process's owner or root, and lowering a score takes CAP_SYS_RESOURCE)", err)
-		}
-		return err
-	})
+	err := sys.CheckOOMScore(score)
+	if err == nil {
+		err = withProcess(pid, func() error { return writeScore(pid, score) })
+	}
 	if err != nil {
 		return fmt.Errorf("set the OOM score of process %d to %d: %w", pid, score, err)
 	}
 	return nil
+}
+
+func writeScore(pid, score int) error {
+	f, err := os.OpenFile(sys.OOMScoreFile(pid), os.O_WRONLY, 0)
+	if err == nil {
+		_, err = f.WriteString(strconv.Itoa(score))
+		f.Close()
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w (it takes the process's owner or root, and lowering a score takes CAP_SYS_RESOURCE)", err)
+	}
+	return err
 }
 
 func withProcess(pid int, use func() error) error {
