@@ -23,6 +23,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // goTool runs the go command in dir.
 func goTool(t *testing.T, dir string, args ...string) string {
 	t.Helper()
+	testenv.Processes(t)
 	if testenv.InGuest() {
 		t.Skip("a guest has no Go toolchain")
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -231,7 +232,7 @@ func TestCreate(t *testing.T) {
 		must.Eq(t, "0 0 9", fmt.Sprint(cpus, " ", testcg.Read(t, g, cgfs.Cpuset, "cpuset.mems"), " ", testcg.Read(t, g, cgfs.Pids, "pids.max")))
 
 		failures := map[string]error{`{"cpu":{"cpus":"0,9000"}}`: cpuset.ErrNotAllowed, `{"cpu":{"mems":"900"}}`: cpuset.ErrNotAllowed}
-		if k.Fake != nil {
+		if k.Fake != nil && runtime.GOOS == "linux" { // elsewhere device rules are unsupported
 			failures[`{"devices":[{"allow":false}]}`] = cgroupslib.ErrUnavailable
 		}
 		for spec, want := range failures {

@@ -41,6 +41,8 @@ func command(env string, key id) string {
 		program, runFlag = "go test", "-run"
 	case "root":
 		program, runFlag = "go test -exec sudo", "-run"
+	case "wasm":
+		program, runFlag = `GOOS=js GOARCH=wasm go test -exec "$(go env GOROOT)/lib/wasm/go_js_wasm_exec"`, "-run"
 	case "race":
 		program, runFlag = "go test -exec sudo -race", "-run"
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -128,6 +129,14 @@ func Root(t testing.TB) {
 	t.Helper()
 	if !isLinux || os.Geteuid() != 0 {
 		t.Skip("needs root on Linux")
+	}
+}
+
+// Processes skips the test where no process can be started, as in WebAssembly.
+func Processes(t testing.TB) {
+	t.Helper()
+	if runtime.GOARCH == "wasm" {
+		t.Skip("needs processes")
 	}
 }
 

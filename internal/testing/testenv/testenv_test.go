@@ -17,6 +17,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestCommandNeedsNoEnvironment(t *testing.T) {
+	Processes(t)
 	argv := Command("echo", "a", "-b")
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Dir = []string{}, t.TempDir()
