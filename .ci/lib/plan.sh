@@ -12,7 +12,8 @@ complete_guests='5.10-v1 6.1-hybrid 6.12-v2'
 #
 #   purpose   if not empty, the guest runs only the tests that name this after //ci:guest
 #   skips     if not empty, it heeds //ci:skip
-#   cpus      how many CPUs are online when it boots
+#   cpus      how many CPUs its tests get, unless they ask for more
+#   booted    how many it boots with
 describe() {
 	kernel=6.1 suite='' arch=amd64 layout=${1##*-} args='' purpose='' skips=$as_ci cpus=1
 	case $1 in
@@ -27,7 +28,13 @@ describe() {
 	*) die "unknown guest $1: see .ci/vm -h" ;;
 	esac
 	[[ " $complete_guests " != *" $1 "* ]] || skips='' cpus=2
-	if [ -n "$as_ci" ]; then args+=" maxcpus=$cpus"; else cpus=8; fi
+	# The kernel patches itself most while it boots, which is safe to emulate on one CPU.
+	if [ -z "$as_ci" ]; then
+		cpus=8 booted=8
+	else
+		[ -n "$purpose" ] && booted=$cpus || booted=1
+		args+=" maxcpus=$booted"
+	fi
 	kept=$(cache_dir)
 }
 
@@ -58,7 +65,7 @@ packages() { awk '!seen[$2]++ { print $2 }' "$work/$guest/plan"; }
 
 # test_script LOG prints the lines that do the remaining runs.
 test_script() {
-	local count path dir skip online=$cpus
+	local count path dir skip online=$booted
 	while read -r count path dir skip; do
 		[ "$count" = "$online" ] || echo "online $count"
 		online=$count

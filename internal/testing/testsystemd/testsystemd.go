@@ -20,10 +20,10 @@ import (
 // Require skips the test unless it runs in a guest whose PID 1 is systemd.
 func Require(t testing.TB) {
 	t.Helper()
-	testenv.Guest(t)
-	if _, err := os.Stat("/run/systemd/system"); err != nil {
-		t.Skip("needs a guest with systemd: see .ci/vm")
+	if _, err := os.Stat("/run/systemd/system"); err != nil || !testenv.InGuest() {
+		t.Skip("needs a guest with systemd, which a //ci:guest line asks for: see .ci/vm -h")
 	}
+	testenv.Root(t)
 }
 
 // RequireHybrid is Require for a guest whose controllers are on cgroup v1.
