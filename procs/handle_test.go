@@ -136,16 +136,14 @@ func TestZeroTask(t *testing.T) {
 }
 
 func TestZeroArguments(t *testing.T) {
-	want := os.ErrInvalid
-	if runtime.GOOS != "linux" {
-		want = errors.ErrUnsupported
-	}
 	ctx := t.Context()
 	_, startErr := procs.Start(ctx, procs.Spec{})
 	_, recoverErr := procs.Recover(ctx, "", nil)
 	_, listErr := procs.List(ctx, "")
 	_, adoptErr := procs.Adopt(ctx, procs.Process{}, nil)
 	for _, err := range []error{startErr, recoverErr, listErr, adoptErr, procs.Destroy(ctx, ""), procs.KillTree(ctx, procs.Process{})} {
-		must.ErrorIs(t, err, want)
+		if runtime.GOOS == "linux" || !errors.Is(err, errors.ErrUnsupported) { // elsewhere either may be noticed first
+			must.ErrorIs(t, err, os.ErrInvalid)
+		}
 	}
 }
