@@ -85,8 +85,9 @@ func parseMembership(text string) (v1 map[string]string, v2 string, err error) {
 func (kernel) Halted(tid int) (bool, error) {
 	dir := "/proc/" + strconv.Itoa(tid)
 	status, err := os.ReadFile(dir + "/status") // unlike stat, it does not wait for an exec
-	halted := !bytes.Contains(status, []byte("\nState:\tR"))
-	if bytes.Contains(status, []byte("\nState:\tD")) {
+	state := sys.StatusField(status, "State")
+	halted := !strings.HasPrefix(state, "R")
+	if strings.HasPrefix(state, "D") {
 		var function []byte
 		function, err = os.ReadFile(dir + "/wchan")
 		halted = bytes.Contains(function, []byte("clone")) || bytes.Contains(function, []byte("fork"))
@@ -114,9 +115,7 @@ func (kernel) ProcessOf(tid int) (int, error) {
 	} else if err != nil {
 		return 0, err
 	}
-	_, rest, _ := bytes.Cut(status, []byte("\nTgid:\t"))
-	line, _ := Cut(rest, '\n')
-	pid, err := strconv.Atoi(string(line))
+	pid, err := strconv.Atoi(sys.StatusField(status, "Tgid"))
 	if err == nil && pid <= 0 {
 		err = syscall.ESRCH // it ended while we read
 	}

@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -98,9 +97,8 @@ func Doomed(pid int) (bool, error) {
 	if errors.Is(err, ErrGone) {
 		return true, nil
 	}
-	_, rest, _ := bytes.Cut(data, []byte("\nShdPnd:\t"))
-	mask, _, _ := bytes.Cut(rest, []byte("\n"))
-	low, _ := strconv.ParseUint(string(mask[max(0, len(mask)-8):]), 16, 32) // 0 if unreadable
+	mask := sys.StatusField(data, "ShdPnd")
+	low, _ := strconv.ParseUint(mask[max(0, len(mask)-8):], 16, 32) // 0 if unreadable
 	return low&(1<<(unix.SIGKILL-1)) != 0, err
 }
 

@@ -47,9 +47,7 @@ func NameUnitSetting(err error, needs Capabilities) error {
 // ownStatus returns a field of /proc/self/status, or "" if it cannot be read.
 func ownStatus(key string) string {
 	data, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(data), "\n"+key+":\t")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value
+	return StatusField(data, key)
 }
 
 func lacks(needs Capabilities) bool {
