@@ -2,20 +2,20 @@ package launch
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/sys"
 )
 
 // AwaitFileSystems returns once the file systems of the program's paths, and those of
 // the state directory and the logs, have answered, or ctx has ended.
 //
-// A start runs on the calling thread, since the task inherits from it, and a request
-// that a FUSE server never answers cannot be interrupted. So another goroutine asks
-// first, and is left behind if it gets stuck.
+// A start runs on the calling thread, since the task inherits from it, and could not be
+// abandoned if a file system hung. So another goroutine asks first.
 func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string, logDirs []string) error {
 	if ctx.Done() == nil {
 		return nil
@@ -49,23 +49,16 @@ func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string, logDirs
 	}
 
 	var asked atomic.Int32
-	answered := make(chan struct{})
-	go func() {
-		defer close(answered)
+	_, err := sys.GetFromDisk(ctx, func() string { return questions[asked.Load()].path }, func() (struct{}, error) {
 		for i, q := range questions {
 			asked.Store(int32(i))
 			if exists := askFileSystem(q.path); exists && q.step == StepExec && checkProgram(q.path) == nil {
-				return // the rest of PATH is not looked at
+				break // the rest of PATH is not looked at
 			}
 		}
-	}()
-	select {
-	case <-answered:
-		return nil
-	case <-ctx.Done():
-		q := questions[asked.Load()]
-		return Fail(q.step, fmt.Errorf("wait for the file system of %q: %w", q.path, ctx.Err()))
-	}
+		return struct{}{}, nil
+	}, nil)
+	return Fail(questions[asked.Load()].step, err)
 }
 
 // askFileSystem uses statfs, which no cache answers, on as much of path as exists.
