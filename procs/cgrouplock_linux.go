@@ -34,7 +34,7 @@ type cgroupLock struct {
 func (l *cgroupLock) take(ctx context.Context, id string, mode Occupancy, beside *kernelTask) (*taskstate.Cgroup, error) {
 	err := l.lock(ctx, id, mode)
 	if err == nil && beside != nil {
-		err = beside.checkRunning() // under the lock, so not after its Stop or its successor
+		err = beside.checkRunning() // the lock keeps its Stop, and the next task, out until the command is inside
 	}
 	if err == nil && mode != Share {
 		err = l.vacate(ctx, id, mode)
@@ -64,7 +64,7 @@ func (l *cgroupLock) lock(ctx context.Context, id string, mode Occupancy) error 
 		}
 		hold.Release()
 		if err = ctx.Err(); err == nil && mode != Share {
-			err = l.vacate(ctx, id, mode) // an occupant may be what holds it
+			err = l.vacate(ctx, id, mode) // a process in the cgroup may be holding the lock
 		}
 		if err != nil {
 			return err
@@ -72,6 +72,7 @@ func (l *cgroupLock) lock(ctx context.Context, id string, mode Occupancy) error 
 	}
 }
 
+// vacate sees that the cgroup is empty. It kills what is there, or with Refuse fails.
 func (l *cgroupLock) vacate(ctx context.Context, id string, mode Occupancy) error {
 	if populated, err := l.group.Populated(); !populated && (mode != Evict || !errors.Is(err, fs.ErrPermission)) {
 		return err
@@ -99,7 +100,7 @@ func (l *cgroupLock) vacate(ctx context.Context, id string, mode Occupancy) erro
 	return l.group.Kill(ctx)
 }
 
-// mark tells earlier tasks that the cgroup is no longer theirs.
+// mark records the new task as the cgroup's owner, so that no earlier task's Stop kills it.
 func (l *cgroupLock) mark(id string, mode Occupancy) (err error) {
 	if mode == Share {
 		id = cgfs.SharedTask
@@ -109,8 +110,8 @@ func (l *cgroupLock) mark(id string, mode Occupancy) (err error) {
 		l.marked = err == nil
 	}
 	l.exclusive = l.marked && mode != Share
-	// Where a cgroup takes no marks no task counts on one, and each is stopped
-	// by its tree, as Containment says.
+	// If the attribute cannot be set, no task owns the cgroup. Each is then stopped
+	// through its process tree, as Containment reports.
 	if l.previous == "" && (cgfs.Denied(err) || errors.Is(err, errors.ErrUnsupported)) {
 		return nil
 	}
@@ -164,8 +165,8 @@ func emptyCgroup(ctx context.Context, g *cgfs.Group) error {
 	return ignoreGone(err)
 }
 
-// giveBack restores the owner.
-func (l *cgroupLock) giveBack() error {
+// restoreOwner undoes mark.
+func (l *cgroupLock) restoreOwner() error {
 	if l == nil || !l.marked {
 		return nil
 	}

@@ -38,10 +38,10 @@ func (t *kernelTask) ask(ctx context.Context, sig syscall.Signal, all bool) erro
 	return err
 }
 
-// signalMain sends sig to the main process, and continues all.
+// signalMain sends sig to the main process, and SIGCONT to all of the task's.
 func (t *kernelTask) signalMain(ctx context.Context, sig syscall.Signal) error {
 	if t.containment() == ByTree {
-		// Meet the children before they are orphans. A failure shows again below.
+		// List the children while their parent still leads to them. A failure shows again below.
 		members, err := t.family.Scan()
 		if sys.OutOfDescriptors(err) {
 			brief, cancel := context.WithTimeout(ctx, proc.BlindKillDelay)

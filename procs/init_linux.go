@@ -47,7 +47,7 @@ func (t *kernelTask) killInit() {
 // awaitInit waits for an init that has been killed. It gives up after a while, since the
 // kernel keeps one for as long as anybody fails to reap a process of its namespace.
 func (t *kernelTask) awaitInit(ctx context.Context) {
-	if t.record.Init != nil && t.ownInit() == nil { // else watch waits
+	if t.record.Init != nil && t.ownInit() == nil { // watch waits for an init that is the caller's child
 		_, _ = sys.PollFor(ctx, supervisorTimeout, func() (gone bool, _ error) {
 			inTurn(func() {
 				s, err := t.record.Init.Stat()

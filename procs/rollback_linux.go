@@ -16,7 +16,7 @@ func (s *starter) rollBack(ctx context.Context) error {
 	if err := s.killChild(ctx); err != nil {
 		return err // if a process survived, its records are how to find it
 	}
-	err := s.cgroup.giveBack()
+	err := s.cgroup.restoreOwner()
 	if s.state != nil && s.state.Created {
 		return errs.Join(err, s.state.Remove())
 	} else if s.cleared {

@@ -33,7 +33,7 @@ type starter struct {
 
 	streams streams
 	state   *taskstate.Dir // locked
-	cleared bool           // whatever is in state is this start's
+	cleared bool           // state has been emptied, so a rollback may empty it again
 	cgroup  *cgroupLock
 
 	supervisor *launch.Supervisor
@@ -63,7 +63,7 @@ func (s *starter) run(ctx context.Context, configure func() error) (machineTask,
 	}
 	if err != nil {
 		if s.beside != nil && s.beside.check() == nil && ctx.Err() == nil && errors.Is(s.beside.checkRunning(), ErrGone) && !errors.Is(err, fs.ErrInvalid) {
-			err = launch.Fail(launch.StepJoin, ErrGone) // and its namespaces with it
+			err = launch.Fail(launch.StepJoin, ErrGone) // the task has ended, which is why joining it failed
 		}
 		rollbackErr := s.rollBack(ctx)
 		return nil, s.fail(s.cgroup.explain(ctx, err), rollbackErr)
@@ -82,7 +82,8 @@ func (s *starter) fail(err, rollbackErr error) error {
 	return e
 }
 
-// prepare does what can be refused first, and what evicts last.
+// prepare takes all that the launch needs. It evicts an earlier task only after every
+// check that could refuse the start without that.
 func (s *starter) prepare(ctx context.Context) (err error) {
 	p := &s.program
 	p.Helper = s.spec.Helper
@@ -145,7 +146,8 @@ func (s *starter) takeStateDir(ctx context.Context) (err error) {
 	return fmt.Errorf("%s is %w by task %d", s.spec.StateDir, ErrOccupied, old.Process.PID)
 }
 
-// launchUnlessBusy tries again while the program is open for writing, or the like.
+// launchUnlessBusy tries again while the program is open for writing, or another passing
+// cause gives launch.ErrBusy.
 func (s *starter) launchUnlessBusy(ctx context.Context) error {
 	err := s.launch(ctx)
 	if !errors.Is(err, launch.ErrBusy) {

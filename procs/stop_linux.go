@@ -65,7 +65,7 @@ func (t *kernelTask) noteKill() {
 		}
 	}
 	if t.killed.Store(true); kills > 0 {
-		_ = taskstate.MarkKilled(t.cgroup, t.record.ID) // no reason to spare the task
+		_ = taskstate.MarkKilled(t.cgroup, t.record.ID) // a failure must not keep the signal from being sent
 	}
 }
 
@@ -83,7 +83,7 @@ func (t *kernelTask) inCgroup(ctx context.Context, f func(*cgfs.Group) error) (b
 	}
 	defer hold.Release()
 	if err := ctx.Err(); err != nil && !hold.Locked {
-		return false, err // too short a wait to tell
+		return false, err // the wait was too short to rule out a start that holds the lock
 	}
 	if owns, err := t.hasMark(hold.Group); !owns {
 		return false, err
@@ -100,7 +100,7 @@ func (t *kernelTask) Stop(ctx context.Context, sig syscall.Signal, grace time.Du
 		cancel()
 	}
 	if err := t.check(); err != nil {
-		return unknownExit, err // it was let go meanwhile, and is to run on
+		return unknownExit, err // it was closed meanwhile, and is to keep running
 	}
 	killCtx, cancel := withOvertime(ctx, overtime)
 	defer cancel()
@@ -241,10 +241,10 @@ func (t *kernelTask) endSupervisor(ctx context.Context) error {
 
 // meetOrphans lists the session of a main process that has ended, before that is reaped: the
 // session ID cannot be reused while its leader is a zombie. There is no second chance, so it
-// waits for descriptors, unless the task is let go.
+// waits for descriptors, unless the task is closed.
 func (t *kernelTask) meetOrphans() []proc.Stat {
 	if t.record.Init != nil {
-		return nil // it has them
+		return nil // the init adopts every orphan
 	}
 	left, _ := t.family.AwaitScan(t.open) // Stop scans again, and reports what fails
 	if len(left) > 0 && t.beside != nil {

@@ -35,12 +35,12 @@ func (g *Group) Kill(ctx context.Context) error {
 		var pids []int
 		var empty, thawed bool
 		err := awaitStep(ctx, func() (err error) {
-			if pids, empty, err = g.victims(); err == nil && !empty && first {
+			if pids, empty, err = g.membersToKill(); err == nil && !empty && first {
 				thawed, err = g.killQuickly(pids)
 			}
 			return err
 		})
-		if err == nil && !empty && !first && !dwindled(before, pids) {
+		if err == nil && !empty && !first && !shrank(before, pids) {
 			err = g.killThoroughly(ctx, wait)
 		}
 		if first && errors.Is(err, ErrGone) && len(pids) == 0 {
@@ -70,9 +70,9 @@ func (g *Group) Kill(ctx context.Context) error {
 	}
 }
 
-// victims returns the members that can be listed, and whether the group is empty. A part
+// membersToKill returns the members that can be listed, and whether the group is empty. A part
 // that cannot be read is an error only when no other part has a process left.
-func (g *Group) victims() (pids []int, empty bool, err error) {
+func (g *Group) membersToKill() (pids []int, empty bool, err error) {
 	m, err := g.guard()
 	if err == nil && Denied(m.unread) {
 		if err = g.restoreAccess(); err == nil {
@@ -102,9 +102,9 @@ func (g *Group) restoreAccess() error {
 	}))
 }
 
-// dwindled reports whether some processes have gone and none has come, as when
+// shrank reports whether some processes have gone and none has come, as when
 // many are dying. Both lists are sorted.
-func dwindled(before, now []int) bool {
+func shrank(before, now []int) bool {
 	return len(now) < len(before) && includes(before, now)
 }
 

@@ -32,7 +32,7 @@ type Family struct {
 	keeper   ID
 	init     ID
 
-	lent      map[int]*FD // see AddOpen
+	open      map[int]*FD // see AddOpen
 	hidden    map[int]*FD
 	metHidden bool // so there may be others, which no listing shows
 	released  bool
@@ -71,7 +71,7 @@ func (f *Family) AddOpen(fd *FD) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	put(&f.members, fd.id.PID, fd.id)
-	put(&f.lent, fd.id.PID, fd)
+	put(&f.open, fd.id.PID, fd)
 }
 
 // Forget undoes Add or AddOpen for a process that has ended.
@@ -81,8 +81,8 @@ func (f *Family) Forget(id ID) {
 	if f.members[id.PID] == id {
 		delete(f.members, id.PID)
 	}
-	if fd := f.lent[id.PID]; fd != nil && fd.id == id {
-		delete(f.lent, id.PID)
+	if fd := f.open[id.PID]; fd != nil && fd.id == id {
+		delete(f.open, id.PID)
 	}
 }
 
@@ -126,7 +126,7 @@ func (f *Family) closeHidden() {
 
 // pidfd returns the open pidfd of a member that has not been reaped, or nil.
 func (f *Family) pidfd(pid int) *FD {
-	for _, fd := range [...]*FD{f.lent[pid], f.hidden[pid]} {
+	for _, fd := range [...]*FD{f.open[pid], f.hidden[pid]} {
 		if fd != nil && fd.holdsPID() {
 			return fd
 		}
@@ -223,7 +223,7 @@ func (f *Family) roots() (roots []Stat, doubtful []ID, err error) {
 
 // describe returns the state of a known member.
 func (f *Family) describe(id ID) (Stat, error) {
-	if fd := cmp.Or(f.hidden[id.PID], f.lent[id.PID]); fd != nil {
+	if fd := cmp.Or(f.hidden[id.PID], f.open[id.PID]); fd != nil {
 		if s, err := Describe(id.PID); fd.holdsPID() {
 			if s.Hidden {
 				s.Start = id.Start

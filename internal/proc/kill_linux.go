@@ -53,7 +53,7 @@ func (f *Family) send(s Stat, sig syscall.Signal) error {
 			}
 		}
 		if s.Hidden {
-			return ErrGone // or else its pidfd would be open
+			return ErrGone // a hidden member that lives has an open pidfd
 		}
 		return s.ID().Signal(sig)
 	})
@@ -81,7 +81,7 @@ func (f *Family) dropEnded(list []Stat) []Stat {
 
 // WaitEmpty returns once no member lives. It waits for descriptors too.
 func (f *Family) WaitEmpty(ctx context.Context) error {
-	const rescan = 100 * time.Millisecond // to meet children before they are orphans
+	const rescan = 100 * time.Millisecond // to see new children before they are orphans
 	var members []Stat
 	var scanned time.Time
 	return sys.Poll(ctx, func() (bool, error) {
@@ -119,7 +119,7 @@ func (f *Family) killOpen() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	own, _ := unix.Getsid(0)
-	for pid, fd := range f.lent {
+	for pid, fd := range f.open {
 		if sid, _ := unix.Getsid(pid); sid == pid && sid != own && fd.holdsPID() {
 			_ = unix.Kill(-pid, unix.SIGKILL)
 		}

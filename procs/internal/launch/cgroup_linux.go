@@ -26,8 +26,8 @@ type Cgroup struct {
 	Unified FD   // the directory on v2, for CLONE_INTO_CGROUP
 	Cpuset  bool // a cpuset decides its CPUs
 
-	// Private says that a child may enter with its parent's memory. See needsHelper.
-	Private bool
+	// MayShareMemory says that a child may enter with its parent's memory. See needsHelper.
+	MayShareMemory bool
 }
 
 // CgroupDir is a cgroup in one hierarchy.
@@ -42,7 +42,7 @@ func (p *Program) SetCgroup(e *cgfs.Entry, alone bool) (err error) {
 	if len(e.Nodes()) == 0 {
 		return nil
 	}
-	p.Cgroup, p.rescue = &Cgroup{Private: alone && e.AdmitsSharedMemory()}, e.Rescue
+	p.Cgroup, p.rescue = &Cgroup{MayShareMemory: alone && e.AdmitsSharedMemory()}, e.Rescue
 	for _, n := range e.Nodes() {
 		p.Cgroup.Dirs = append(p.Cgroup.Dirs, CgroupDir{n.Dir(), n.ID, n.V2()})
 		p.Cgroup.Cpuset = p.Cgroup.Cpuset || n.Hierarchy.Controllers&cgfs.Cpuset != 0

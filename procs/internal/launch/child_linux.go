@@ -21,7 +21,7 @@ type Child struct {
 	Init *Child // of its PID namespace, if it has one; it ends only after this is reaped
 
 	held   []int // descriptors that stay open until then
-	memory any   // that it may still be using
+	memory any   // keeps the script alive for a child that may still be running it
 	reaped bool
 }
 
@@ -95,11 +95,11 @@ func (c *Child) Discard(ctx context.Context) {
 	}
 }
 
-// awaitExec tells a death from an execve, which look the same to a parent that waits for
-// its memory or a socket to be let go. The kernel also wakes that parent a moment before
-// the child has left the memory, whose environment /proc shows until then.
+// awaitExec returns once the child has finished its execve, or ErrDied if it died first.
+// Both wake a vfork parent and close the socket. The kernel also wakes the parent a moment
+// before the child has left the shared memory, whose environment /proc shows until then.
 //
-// It begins with a stat that has just been read. One that cannot be read is passed.
+// S is the child's latest stat. A stat that cannot be read counts as an execve.
 func (c *Child) awaitExec(ctx context.Context, s proc.Stat) error {
 	return Fail(StepExec, sys.Poll(ctx, func() (bool, error) {
 		if s.Exiting() && (s.NeverExeced() || s.Name == helperComm) {

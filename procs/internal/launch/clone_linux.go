@@ -22,8 +22,8 @@ type clone struct {
 	script
 	args vfork.Args
 
-	// Task runs the program. With a PID namespace a go-between forks it and the init.
-	task, init, goBetween process
+	// Task runs the program. With a PID namespace an intermediate child forks it and the init.
+	task, init, intermediate process
 }
 
 // A process is one that a clone may make. The kernel sets both fields before it runs.
@@ -58,10 +58,10 @@ func newClone(p *Program, socket int, intoCgroup bool, r *report) (*clone, error
 		first, r = flags, new(report)
 	}
 	c := &clone{script: script{files: &p.Files, socket: socket, report: r, calls: make([]vfork.Call, 0, 96), labels: make([]label, 0, 32)}}
-	c.task.pid, c.init.pid, c.goBetween.pid = &r.birth.PID, &r.birth.Init, &r.birth.GoBetween
+	c.task.pid, c.init.pid, c.intermediate.pid = &r.birth.PID, &r.birth.Init, &r.birth.Intermediate
 	task := &c.args
 	if c.args = c.argsFor(&c.task, first); p.hasPIDNS() {
-		task, c.args = &c.forks.task, c.argsFor(&c.goBetween, first)
+		task, c.args = &c.forks.task, c.argsFor(&c.intermediate, first)
 		c.forks.task, c.forks.init = c.argsFor(&c.task, flags|unix.CLONE_PARENT), c.argsFor(&c.init, flags|unix.CLONE_PARENT|unix.CLONE_VM)
 	}
 	if c.inCgroup = intoCgroup && p.Cgroup != nil && p.Cgroup.Unified != 0; c.inCgroup {
@@ -145,11 +145,11 @@ func (c *clone) run(ctx context.Context, rescue func(pid int)) error {
 	case errno != 0:
 		// The kernel lacks clone3, a filter hides it, or the cgroup refuses. What
 		// is tried next will say why, if it fails too.
-		*c.task.pid, *c.goBetween.pid = 0, 0
+		*c.task.pid, *c.intermediate.pid = 0, 0
 		return errors.Join(errNoClone, os.NewSyscallError("clone3", unix.Errno(errno)))
 	case c.failed:
 	case c.firstOfTask > 0 && !c.calls[c.firstOfTask-1].Begun:
-		c.task.kill() // the go-between has died, so it may still be on its way
+		c.task.kill() // the intermediate child has died, so it may still be on its way
 		return Fail(stepFork, ErrDied)
 	case !c.calls[c.firstOfTask].Begun:
 		// Some kernels kill every clone into a cgroup whose cgroup.kill was ever written.

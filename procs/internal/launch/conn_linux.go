@@ -25,10 +25,10 @@ const protocol = 3
 // A header comes before an order or a failure of Length bytes, or is a step of the handshake.
 // A negative PID is that of a child which is of no more use, to be killed and reaped.
 type header struct {
-	Length               uint32
-	PID, Init, GoBetween int32
-	Ready, Succeeded     bool
-	_                    [2]byte
+	Length                  uint32
+	PID, Init, Intermediate int32
+	Ready, Succeeded        bool
+	_                       [2]byte
 }
 
 const (

@@ -15,7 +15,7 @@ import (
 //  4. The parent takes note of it, and sends one byte to let it go on.
 //  5. The helper replies. If it has become the program, execve closes the socket.
 //
-// So whoever dies, and whenever, no program runs that the parent does not know.
+// So no program runs that the parent does not know of, whichever process dies.
 var (
 	announceStep    = step{name: StepClone, calls: (*Program).announce}
 	awaitParentStep = step{name: StepClone, calls: (*Program).awaitParent}

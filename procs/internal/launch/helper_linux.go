@@ -20,8 +20,8 @@ import (
 // It exits if the caller dies first.
 type helper struct {
 	*Child
-	conn      conn
-	goBetween int // that it made for the caller, once that is known
+	conn         conn
+	intermediate int // that it made for the caller, once that is known
 }
 
 var errHungUp = errors.New("it hung up")
@@ -46,7 +46,7 @@ func spawn(binary, name string, files *Table) (*helper, error) {
 		}
 		pid, err := children.Fork(func() (int, error) { return syscall.ForkExec(binary, []string{name}, attr) })
 		if errors.Is(err, unix.EBADF) {
-			err = unix.EMFILE // it parks descriptors above the highest, which was the last
+			err = unix.EMFILE // ForkExec moves descriptors above the highest, and found no room
 		}
 		if err != nil {
 			return nil, &fs.PathError{Op: "fork/exec", Path: binary, Err: err}
@@ -84,9 +84,9 @@ func connect(files *Table, start func(fds []int) (*Child, error)) (*helper, erro
 	return &helper{Child: child, conn: conn{os.NewFile(uintptr(pair[0]), "helper socket")}}, nil
 }
 
-// exchange gives the helper its order, and returns the reply, or errHungUp. In between
-// it calls born with each step of the handshake; a failure keeps the process from running the program.
-func (h *helper) exchange(ctx context.Context, o *order, born func(header) error) error {
+// exchange gives the helper its order, and returns the reply, or errHungUp. In between it
+// calls onStep with each step of the handshake. If that fails, the program does not run.
+func (h *helper) exchange(ctx context.Context, o *order, onStep func(header) error) error {
 	defer h.conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = h.conn.SetDeadline(time.Unix(1, 0)) })()
 	body, err := o.marshal()
@@ -107,7 +107,7 @@ func (h *helper) exchange(ctx context.Context, o *order, born func(header) error
 			discardIfChild(int(-next.PID))
 			continue
 		}
-		if err := born(next); errors.Is(err, proc.ErrGone) {
+		if err := onStep(next); errors.Is(err, proc.ErrGone) {
 			h.conn.closeWrite() // the reply will say why
 			continue
 		} else if err != nil {
@@ -126,8 +126,8 @@ func (h *helper) exchange(ctx context.Context, o *order, born func(header) error
 	return err
 }
 
-// unlessDead is for born. Work on a child that has died fails in many ways, none of
-// which is the cause.
+// unlessDead replaces err with proc.ErrGone if the child has died. Work on a dead child
+// fails in many ways, none of which is the cause.
 func unlessDead(child *proc.FD, err error) error {
 	if err != nil && child.Exited() {
 		return proc.ErrGone
@@ -135,7 +135,7 @@ func unlessDead(child *proc.FD, err error) error {
 	return err
 }
 
-// discardIfChild kills and reaps a child of the caller's, unless a reaper was first.
+// discardIfChild kills and reaps a child of the caller's, unless a reaper has taken it.
 func discardIfChild(pid int) {
 	children.Claim(pid)
 	defer children.Release(pid)
@@ -147,18 +147,18 @@ func discardIfChild(pid int) {
 
 // claim takes over the process that announced itself: the helper, or a child that it
 // made for the caller. After an error both are left to dismiss.
-func (h *helper) claim(news header) (*Child, error) {
-	if int(news.PID) == h.ID().PID {
+func (h *helper) claim(msg header) (*Child, error) {
+	if int(msg.PID) == h.ID().PID {
 		return h.Child, nil
 	}
-	h.goBetween = int(news.GoBetween)
-	child, err := claimChild(int(news.PID))
-	if err != nil || news.Init == 0 {
+	h.intermediate = int(msg.Intermediate)
+	child, err := claimChild(int(msg.PID))
+	if err != nil || msg.Init == 0 {
 		return child, err
 	}
-	if child.Init, err = claimChild(int(news.Init)); err != nil {
+	if child.Init, err = claimChild(int(msg.Init)); err != nil {
 		child.Close()
-		children.Release(int(news.PID))
+		children.Release(int(msg.PID))
 		return nil, err
 	}
 	return child, nil
@@ -176,18 +176,18 @@ func claimChild(pid int) (*Child, error) {
 
 // dismiss reaps a helper that did not become the program, and kills it first if asked.
 // If orphans is set, a child that it made for the caller may not have been claimed.
-// Until it gets leave to go on, such a one is in the helper's process group.
+// Until it is told to go on, such a child is in the helper's process group.
 func (h *helper) dismiss(kill, orphans bool) {
 	group := h.ID().PID
-	if kill && !errors.Is(h.Signal(0), proc.ErrGone) { // else the number may be another's
+	if kill && !errors.Is(h.Signal(0), proc.ErrGone) { // once it is reaped, its group ID may be reused
 		_ = unix.Kill(-group, unix.SIGKILL)
 	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		_, _ = h.Reap() // its status does not matter
-		if h.goBetween != 0 {
-			discardIfChild(h.goBetween)
+		if h.intermediate != 0 {
+			discardIfChild(h.intermediate)
 		}
 		for orphans {
 			_, _, err := proc.Waitid(unix.P_PGID, group, unix.WEXITED)

@@ -111,7 +111,7 @@ func setName(name string) {
 }
 
 // startForParent makes the program a child of the helper's parent, by the fastest way
-// that the host allows. The parent kills the helper if it tires of waiting.
+// that the host allows. If the parent's context ends, it kills the helper.
 func startForParent(parent *conn, p *Program) error {
 	for intoCgroup := true; vfork.Supported; intoCgroup = false {
 		c, err := newSibling(p, int(parent.Fd()), intoCgroup)
@@ -127,7 +127,7 @@ func startForParent(parent *conn, p *Program) error {
 		if !errors.Is(err, errNoClone) {
 			return err
 		}
-		for _, pid := range []int32{c.birth.GoBetween, c.birth.PID, c.birth.Init} {
+		for _, pid := range []int32{c.birth.Intermediate, c.birth.PID, c.birth.Init} {
 			if pid != 0 {
 				_ = parent.send(header{PID: -pid}, nil)
 			}

@@ -34,7 +34,7 @@ func inOwnNetNS() bool {
 func (p *Program) openNetNS() (err error) {
 	switch {
 	case p.NetNS == "":
-	case p.task != 0: // the namespace's name may be another's by now
+	case p.task != 0: // the path may name another namespace by now
 		p.NetNSFile, err = p.openOfTask("ns/net", unix.O_RDONLY)
 	default:
 		p.NetNSFile, err = p.Files.Open(string(p.NetNS), unix.O_RDONLY|unix.O_NONBLOCK)

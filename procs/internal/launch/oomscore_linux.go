@@ -32,11 +32,11 @@ func (p *Program) prepareOOMScore() error {
 		return nil
 	}
 	own, err := sys.OOMScore(os.Getpid())
-	p.Unprotect = own < 0
+	p.ResetOOMScore = own < 0
 	return err
 }
 
-func (p *Program) setsOOMScore() bool { return p.OOMScoreAdj != nil || p.Unprotect }
+func (p *Program) setsOOMScore() bool { return p.OOMScoreAdj != nil || p.ResetOOMScore }
 
 func (p *Program) writeOOMScore(s *script) error {
 	if !p.setsOOMScore() {

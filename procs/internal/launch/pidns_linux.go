@@ -99,7 +99,7 @@ func (p *Program) forkInit(s *script) error {
 		s.call("exec", unix.SYS_EXECVE, SelfExe, at(&argv[0]), at(&env[0]))
 	}
 	fork.ifPositiveSkipToHere()
-	// Only the init may hold its end, or the task would not see it end. The go-between
+	// Only the init may hold its end, or the task would not see it end. The intermediate child
 	// shares this process's descriptors.
 	closed := s.call("close", unix.SYS_CLOSE, s.own.number(init))
 	s.afterRun = func() {

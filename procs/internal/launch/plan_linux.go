@@ -66,7 +66,7 @@ func (p *Program) Prepare() (err error) {
 			err = Fail(step.name, step.prepare(p))
 		}
 	}
-	// What came from /proc is the task's only if that still has its PID.
+	// If the task has ended, what was read from /proc may be of a process that reused its PID.
 	if p.task != 0 {
 		return cmp.Or(Fail(StepJoin, p.taskRunning()), err)
 	}

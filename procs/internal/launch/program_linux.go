@@ -48,7 +48,7 @@ type Program struct {
 	Namespaces       Namespaces
 	MountPlans       []MountPlan
 	Sealed, InitFile FD
-	Unprotect        bool // the caller's OOM score is negative, and the task's is to be 0
+	ResetOOMScore    bool // the caller's OOM score is negative, and the task's is to be 0
 
 	task        int // the main process of the task that this program joins, or 0
 	taskRunning func() error

@@ -28,7 +28,7 @@ type script struct {
 	proc        result // the task's /proc
 	procSelf    result // the child's directory in the host's
 	found       []candidate
-	firstOfTask int // index of the first call that no go-between makes
+	firstOfTask int // index of the first call that no intermediate child makes
 
 	// What the executor decides:
 	forks    struct{ task, init vfork.Args }

@@ -27,21 +27,15 @@ func (p *Program) Start(ctx context.Context) (child *Child, began time.Time, err
 	return child, p.began.UTC(), err
 }
 
-// start is Start for a process whose own parent, if up is not nil, must learn of the
-// child before it runs the program.
+// start is Start for the caller or, if up is not nil, for a supervisor. Up leads to the
+// supervisor's caller, which must record the child before that runs the program.
 func (p *Program) start(ctx context.Context, helper string, up *conn) (child *Child, err error) {
-	if helper == "" {
-		if !p.needsHelper() {
-			child, err = p.startDirectly(ctx, up)
-		} else {
-			err = errNoClone
-		}
-		if errors.Is(err, errNoClone) {
-			helper = SelfExe
-		}
+	err = errNoClone
+	if helper == "" && !p.needsHelper() {
+		child, err = p.startDirectly(ctx, up)
 	}
-	if helper != "" {
-		child, err = p.startThrough(ctx, helper, up)
+	if errors.Is(err, errNoClone) {
+		child, err = p.startThrough(ctx, cmp.Or(helper, SelfExe), up)
 	}
 	if err == nil {
 		child.held = append(p.Files.release(), p.holdOwnPaths(child.ID().PID)...)
@@ -68,7 +62,7 @@ func (p *Program) needsHelper() bool {
 	// The OOM killer kills all who share the memory of a victim, and under
 	// memory.oom.group others can make the child one. A running task could also trace
 	// it, and a v1 cpuset may move the memory to other nodes.
-	case p.task != 0, p.Cgroup != nil && !p.Cgroup.Private:
+	case p.task != 0, p.Cgroup != nil && !p.Cgroup.MayShareMemory:
 		return true
 
 	// Once the program runs, its identity may no longer be readable. A helper's child
@@ -104,7 +98,7 @@ func staysUndumpable() bool {
 	return major > 5 || major == 5 && minor >= 16
 }
 
-// StartDirectly is Start with no helper. It says whether the host allows that.
+// StartDirectly is Start with no helper to fall back on, to find out what the host allows.
 func (p *Program) StartDirectly(ctx context.Context) (*Child, error) {
 	return p.startDirectly(ctx, nil)
 }
@@ -121,13 +115,13 @@ func (p *Program) startDirectly(ctx context.Context, up *conn) (*Child, error) {
 	resume := children.Pause()
 	p.began = time.Now()
 	err = c.run(ctx, p.rescue)
-	for _, born := range []*process{&c.task, &c.init, &c.goBetween} {
+	for _, born := range []*process{&c.task, &c.init, &c.intermediate} {
 		if born.PID() != 0 {
 			children.Claim(born.PID())
 		}
 	}
 	resume()
-	c.goBetween.discard()
+	c.intermediate.discard()
 	if c.task.PID() == 0 || c.failed || errors.Is(err, errNoClone) { // it has ended, and ran nothing
 		c.task.discard()
 		c.init.discard()
@@ -176,17 +170,17 @@ func (p *Program) startThrough(ctx context.Context, binary string, up *conn) (ch
 	if err != nil {
 		return nil, Fail(StepHelper, err)
 	}
-	err = h.exchange(ctx, &order{Program: p}, func(news header) (err error) {
-		if news.PID != 0 {
-			child, err = h.claim(news)
+	err = h.exchange(ctx, &order{Program: p}, func(msg header) (err error) {
+		if msg.PID != 0 {
+			child, err = h.claim(msg)
 		}
 		switch {
 		case err != nil || child == nil:
-		case up != nil:
-			if err = up.send(news, nil); err == nil && news.Ready {
+		case up != nil: // a supervisor relays the handshake to its caller
+			if err = up.send(msg, nil); err == nil && msg.Ready {
 				_, err = up.Read(make([]byte, 1))
 			}
-		case news.Ready:
+		case msg.Ready:
 			err = unlessDead(child.FD, p.finishFromOutside(child.ID().PID))
 			p.began = time.Now()
 		}

@@ -49,8 +49,8 @@ type Supervisor struct {
 	Child *Child
 	Main  *proc.FD
 
-	told supervision
-	env  FD
+	config supervision
+	env    FD
 }
 
 // Start runs a supervisor, which starts the program and stays as its parent. The task
@@ -58,14 +58,14 @@ type Supervisor struct {
 func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 	s.Child, s.Main = nil, nil
 	if s.env == 0 {
-		s.told = supervision{ID: s.Task.ID, Cgroup: s.Task.Cgroup, Limits: s.Limits, Logs: s.Logs}
-		if s.told.StateDir, err = p.Files.Dup(s.Dir.FD()); err != nil {
+		s.config = supervision{ID: s.Task.ID, Cgroup: s.Task.Cgroup, Limits: s.Limits, Logs: s.Logs}
+		if s.config.StateDir, err = p.Files.Dup(s.Dir.FD()); err != nil {
 			return Fail(StepState, err)
 		}
 		if s.env, err = p.keepEnvInMemory(); err != nil {
 			return Fail(StepSupervisor, err)
 		}
-		s.told.Memory = s.env
+		s.config.Memory = s.env
 	}
 	h, err := s.spawn(ctx, &p.Files)
 	if err != nil {
@@ -77,8 +77,8 @@ func (s *Supervisor) Start(ctx context.Context, p *Program) (err error) {
 		return Fail(StepState, err)
 	}
 	s.Task.Supervisor.Process, s.Task.Supervisor.EnvFD = h.ID(), p.Files.inherited(s.env)
-	err = h.exchange(ctx, &order{Program: p, Supervise: &s.told}, func(news header) error {
-		if err := s.open(news); err != nil || !news.Ready || s.Main == nil {
+	err = h.exchange(ctx, &order{Program: p, Supervise: &s.config}, func(msg header) error {
+		if err := s.open(msg); err != nil || !msg.Ready || s.Main == nil {
 			return err
 		}
 		return unlessDead(s.Main, s.record(p))
@@ -102,14 +102,14 @@ func (s *Supervisor) record(p *Program) (err error) {
 }
 
 // open finds the processes that the supervisor has announced, if any.
-func (s *Supervisor) open(news header) (err error) {
-	if news.PID != 0 {
-		s.Main, err = proc.OpenChild(s.Child.ID().PID, int(news.PID))
+func (s *Supervisor) open(msg header) (err error) {
+	if msg.PID != 0 {
+		s.Main, err = proc.OpenChild(s.Child.ID().PID, int(msg.PID))
 	}
-	if err != nil || news.Init == 0 {
+	if err != nil || msg.Init == 0 {
 		return err
 	}
-	init, err := proc.OpenChild(s.Child.ID().PID, int(news.Init))
+	init, err := proc.OpenChild(s.Child.ID().PID, int(msg.Init))
 	if err != nil {
 		return err
 	}

@@ -35,21 +35,21 @@ type supervisor struct {
 
 // supervise starts the program and stays until the last of its descendants has
 // been reaped. Once the program runs, it needs nothing more from its parent.
-func supervise(c *conn, p *Program, told *supervision) {
+func supervise(c *conn, p *Program, config *supervision) {
 	setName(supervisorComm)
 	signals := make(chan os.Signal, 8)
-	s := &supervisor{task: taskstate.Task{ID: told.ID, Cgroup: told.Cgroup}, stops: make(chan os.Signal, 1)}
-	// This takes as long as starting the program, which mostly waits.
-	var settling sync.WaitGroup
-	settling.Go(func() {
+	s := &supervisor{task: taskstate.Task{ID: config.ID, Cgroup: config.Cgroup}, stops: make(chan os.Signal, 1)}
+	// This goes on while the start waits for the child. It must be done before the reply.
+	var ready sync.WaitGroup
+	ready.Go(func() {
 		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
 		signal.Notify(s.stops, job.StopSignal)
 		// With a second channel on it, judge's signal.Stop has no handler to remove, which is slow.
 		signal.Notify(make(chan os.Signal, 1), job.StopSignal)
 		startSpareThreads()
 	})
-	err := s.start(c, p, told)
-	settling.Wait()
+	err := s.start(c, p, config)
+	ready.Wait()
 	if err != nil && s.dir != nil {
 		// The caller does this too, and reports it, unless it has died.
 		if s.main != nil {
@@ -58,7 +58,7 @@ func supervise(c *conn, p *Program, told *supervision) {
 		}
 		_ = s.dir.Clear()
 	}
-	p.Files.Close() // among them the task's, and the directory's lock
+	p.Files.Close() // the task's descriptors, and the one that holds the directory's lock
 
 	// Nothing that fails from here on is a reason to abandon the task.
 	_ = os.Chdir("/")
@@ -82,15 +82,15 @@ func supervise(c *conn, p *Program, told *supervision) {
 	}
 }
 
-func (s *supervisor) start(c *conn, p *Program, told *supervision) (err error) {
+func (s *supervisor) start(c *conn, p *Program, config *supervision) (err error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
-	if s.dir, err = taskstate.OpenAt(p.Files.number(told.StateDir), ".", "."); err != nil {
+	if s.dir, err = taskstate.OpenAt(p.Files.number(config.StateDir), ".", "."); err != nil {
 		return Fail(StepState, err)
 	}
-	s.memory = p.Files.number(told.Memory)
-	if err := s.takeJob(p, told); err != nil {
+	s.memory = p.Files.number(config.Memory)
+	if err := s.takeJob(p, config); err != nil {
 		return err
 	}
 	s.main, err = p.start(context.Background(), "", c)

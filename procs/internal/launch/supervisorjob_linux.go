@@ -31,12 +31,12 @@ const (
 )
 
 // takeJob does, before the program runs, all that can fail about its limits and logs.
-func (s *supervisor) takeJob(p *Program, told *supervision) error {
-	for _, l := range told.Logs {
+func (s *supervisor) takeJob(p *Program, config *supervision) error {
+	for _, l := range config.Logs {
 		log := output.Log{Name: l.Name, MaxBytes: l.MaxBytes, MaxFiles: l.MaxFiles}
 		s.logs = append(s.logs, log.Copier(os.NewFile(uintptr(p.Files.number(l.Pipe)), "pipe"), p.Files.number(l.Dir)))
 	}
-	if s.limits = told.Limits; !s.limits.Any() {
+	if s.limits = config.Limits; !s.limits.Any() {
 		return nil
 	}
 	err := s.findCgroup()
@@ -59,9 +59,10 @@ func (s *supervisor) findCgroup() error {
 	})
 }
 
-// follow sets going all that is to be done while the task runs.
+// follow starts to watch the task's memory, enforce its limits and copy its logs. Unless the
+// task ends at once, it also syncs the task's record.
 func (s *supervisor) follow() {
-	_ = s.findCgroup() // without it, what it counts is unknown
+	_ = s.findCgroup() // without the cgroup, the exit reports its counters as unknown
 	s.monitor.Task, s.monitor.Main, s.monitor.Family = &s.task, s.main.FD, &s.family
 	if s.main.Init != nil {
 		s.task.Init = new(s.main.Init.ID())

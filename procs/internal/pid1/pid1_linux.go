@@ -12,7 +12,7 @@ func init() {
 		return
 	}
 	if setUp() {
-		awaitSolitude()
+		waitUntilAlone()
 	}
 	syscall.Exit(0)
 }
@@ -48,9 +48,9 @@ func setUp() bool {
 	return err == nil
 }
 
-// awaitSolitude returns once the init is alone. A process may fork and exit between being
+// waitUntilAlone returns once the init is alone. A process may fork and exit between being
 // listed and being waited for, so that takes a second list with nothing new in it.
-func awaitSolitude() {
+func waitUntilAlone() {
 	for ended := map[int]bool{}; ; {
 		pids, err := listOthers()
 		alone, listed := err == nil, map[int]bool{}
