@@ -60,7 +60,7 @@ func (t *kernelTask) awaitExit(ctx context.Context) (exit taskstate.Exit, unwrit
 	if t.main == nil {
 		exit.Ended = time.Time{}
 	} else if !alive(t.supervisor) && !t.heldByKernel() {
-		left = t.meetOrphans()
+		left = t.listOrphans()
 	}
 	close(t.exited)
 

@@ -44,14 +44,14 @@ func (s *starter) killChild(ctx context.Context) error {
 			main.Close()
 		}
 		// Let the supervisor exit of its own accord, so that it reaps them and not init.
-		family.SetKeeper(child.ID())
+		family.SetSubreaper(child.ID())
 		for deadline := time.Now().Add(supervisorTimeout); err == nil && !child.Exited() && time.Now().Before(deadline); {
 			err = kill()
 			brief, cancel := context.WithTimeout(ctx, 5*time.Millisecond)
 			_ = child.Wait(brief) // the loop asks again
 			cancel()
 		}
-		family.SetKeeper(proc.ID{})
+		family.SetSubreaper(proc.ID{})
 	}
 	family.AddOpen(child.FD)
 	// The child may join, and fork, just after the cgroup has been emptied.

@@ -239,10 +239,10 @@ func (t *kernelTask) endSupervisor(ctx context.Context) error {
 	return nil
 }
 
-// meetOrphans lists the session of a main process that has ended, before that is reaped: the
+// listOrphans lists the session of a main process that has ended, before that is reaped: the
 // session ID cannot be reused while its leader is a zombie. There is no second chance, so it
 // waits for descriptors, unless the task is closed.
-func (t *kernelTask) meetOrphans() []proc.Stat {
+func (t *kernelTask) listOrphans() []proc.Stat {
 	if t.record.Init != nil {
 		return nil // the init adopts every orphan
 	}

@@ -60,7 +60,7 @@ func newKernelTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor 
 		t.family.AddOpen(main)
 	}
 	if supervisor != nil {
-		t.family.SetKeeper(record.Supervisor.Process)
+		t.family.SetSubreaper(record.Supervisor.Process)
 	}
 	if record.Init != nil {
 		t.family.SetInit(*record.Init)

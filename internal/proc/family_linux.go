@@ -26,11 +26,11 @@ import (
 //
 // The zero Family is empty. Its methods are safe for concurrent use.
 type Family struct {
-	mu       sync.Mutex
-	members  map[int]ID
-	sessions map[int]bool
-	keeper   ID
-	init     ID
+	mu        sync.Mutex
+	members   map[int]ID
+	sessions  map[int]bool
+	subreaper ID
+	init      ID
 
 	open      map[int]*FD // see AddOpen
 	hidden    map[int]*FD
@@ -86,11 +86,11 @@ func (f *Family) Forget(id ID) {
 	}
 }
 
-// SetKeeper names a subreaper whose descendants are members, though it is none.
-func (f *Family) SetKeeper(id ID) {
+// SetSubreaper names a subreaper whose descendants are members, though it is none.
+func (f *Family) SetSubreaper(id ID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.keeper = id
+	f.subreaper = id
 }
 
 // SetInit names the init of the PID namespace that holds the members. Its descendants are
@@ -154,9 +154,9 @@ func (f *Family) scan(whole bool) ([]Stat, error) {
 	}); err != nil {
 		return nil, err
 	}
-	kept := len(all) > 0 && all[0].PID == f.keeper.PID && all[0].Start == f.keeper.Start
-	if kept {
-		kept = !all[0].Exiting()
+	adopts := len(all) > 0 && all[0].PID == f.subreaper.PID && all[0].Start == f.subreaper.Start
+	if adopts {
+		adopts = !all[0].Exiting()
 		all = all[1:]
 	}
 	// The kernel gives an init every orphan of its namespace, and kills them when it ends.
@@ -164,7 +164,7 @@ func (f *Family) scan(whole bool) ([]Stat, error) {
 	// The caller could be beneath an orphan, unless the family is beneath the caller.
 	self := os.Getpid()
 	if f.updateSessions(all); f.init.PID == 0 && (whole || !allBeneath(self, all)) {
-		orphans, err := f.orphans(all, kept)
+		orphans, err := f.orphans(all, adopts)
 		if err != nil {
 			return nil, err
 		}
@@ -192,10 +192,10 @@ func (f *Family) scan(whole bool) ([]Stat, error) {
 	return slices.DeleteFunc(all, func(s Stat) bool { return !s.Alive() }), err
 }
 
-// roots returns the keeper, the init and the known members, as far as they still exist. A member is
+// roots returns the subreaper, the init and the known members, as far as they still exist. A member is
 // doubtful if its PID is that of a hidden process which cannot be identified.
 func (f *Family) roots() (roots []Stat, doubtful []ID, err error) {
-	for _, id := range []ID{f.keeper, f.init} {
+	for _, id := range []ID{f.subreaper, f.init} {
 		if id.PID == 0 {
 			continue
 		}
@@ -323,9 +323,9 @@ func (f *Family) updateSessions(members []Stat) {
 }
 
 // orphans returns the other processes of the family's sessions, and their descendants.
-func (f *Family) orphans(members []Stat, kept bool) (orphans []Stat, err error) {
-	// Beneath a living keeper, which is a subreaper, the walk finds every orphan.
-	if len(f.sessions) == 0 || kept && allBeneath(f.keeper.PID, members) && Visible(members) == nil {
+func (f *Family) orphans(members []Stat, adopts bool) (orphans []Stat, err error) {
+	// Beneath a living subreaper the walk finds every orphan.
+	if len(f.sessions) == 0 || adopts && allBeneath(f.subreaper.PID, members) && Visible(members) == nil {
 		return nil, nil
 	}
 	index := visibleSessions

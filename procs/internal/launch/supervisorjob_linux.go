@@ -71,7 +71,7 @@ func (s *supervisor) follow() {
 	if s.limits.Any() {
 		s.family.AddOpen(s.main.FD)
 		if self, err := proc.ReadStat(os.Getpid()); err == nil {
-			s.family.SetKeeper(self.ID())
+			s.family.SetSubreaper(self.ID())
 		}
 	}
 	s.monitor.Start(true)
