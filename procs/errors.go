@@ -45,12 +45,13 @@ type StartError struct {
 	Err     error  // the cause, and whatever else failed in the rollback
 }
 
-// newStartError takes the step from err, or else blames the spec.
-func newStartError(argv []string, err error) *StartError {
-	e := &StartError{Step: launch.StepSpec, Err: err}
-	if step, ok := errors.AsType[*launch.StepError](err); ok {
-		e.Step, e.Err = step.Step, step.Err
+// startError makes a StartError of a failed step.
+func startError(argv []string, err error) error {
+	step, ok := errors.AsType[*launch.StepError](err)
+	if !ok {
+		return err
 	}
+	e := &StartError{Step: step.Step, Err: step.Err}
 	if len(argv) > 0 {
 		e.Program = argv[0]
 	}

@@ -17,7 +17,8 @@ import (
 // calls those methods, can be tested on the one in memory from procstest.NewHost.
 type Host seam.Host
 
-// machine is what a Host does once it has checked the arguments.
+// machine is what a Host does once it has checked the arguments. Start, like a task's
+// Exec, fails with a *launch.StepError.
 type machine interface {
 	Start(ctx context.Context, spec Spec) (machineTask, error)
 	Attach(ctx context.Context, record *taskstate.Task, helper string) (machineTask, error)

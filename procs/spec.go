@@ -175,9 +175,10 @@ func Start(ctx context.Context, spec Spec) (*Task, error) {
 // Start is the function [Start], on h.
 func (h *Host) Start(ctx context.Context, spec Spec) (*Task, error) {
 	if err := spec.check(); err != nil {
-		return nil, newStartError(spec.Argv, err)
+		return nil, startError(spec.Argv, launch.Fail(launch.StepSpec, err))
 	}
-	return newTask(h.machine().Start(ctx, spec))
+	t, err := newTask(h.machine().Start(ctx, spec))
+	return t, startError(spec.Argv, err)
 }
 
 // Command is a second program to run beside a task. The fields are as in [Spec],
@@ -208,9 +209,10 @@ type Command struct {
 // later release started with a setting that this one does not know.
 func (t *Task) Exec(ctx context.Context, cmd Command) (*Task, error) {
 	if err := t.check(); err != nil {
-		return nil, newStartError(cmd.Argv, launch.Fail(launch.StepJoin, err))
+		return nil, startError(cmd.Argv, launch.Fail(launch.StepJoin, err))
 	}
-	return newTask(t.inner.Exec(ctx, cmd))
+	command, err := newTask(t.inner.Exec(ctx, cmd))
+	return command, startError(cmd.Argv, err)
 }
 
 // OpenLog opens a FIFO or a file for a task's output; a file is made if need be,

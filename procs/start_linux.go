@@ -72,7 +72,10 @@ func (s *starter) run(ctx context.Context, configure func() error) (machineTask,
 }
 
 func (s *starter) fail(err, rollbackErr error) error {
-	e := newStartError(s.spec.Argv, err)
+	e := &launch.StepError{Step: launch.StepSpec, Err: err}
+	if step, ok := errors.AsType[*launch.StepError](err); ok {
+		*e = *step
+	}
 	if e.Step == launch.StepUser {
 		e.Err = sys.NameUnitSetting(e.Err, sys.CapSetUID|sys.CapSetGID)
 	}

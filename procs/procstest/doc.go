@@ -1,5 +1,32 @@
-// Package procstest provides badly behaved workloads and a leak check, for the
-// tests of task drivers.
+// Package procstest is for the tests of task drivers. It has a host in memory, on which
+// tasks are scripts, and for Linux badly behaved real workloads and a leak check.
+//
+// # A host in memory
+//
+// [NewHost] puts a made-up machine behind the real types of package procs. Have the code
+// under test call the methods of a *procs.Host, which is nil in production, and give it
+// this one:
+//
+//	host := procstest.NewHost(t)
+//	host.Install("web", procstest.Script{Stdout: "listening\n", IgnoreSignals: true})
+//	driver := NewDriver(host.Host)
+//
+// A [Script] says what a program does. The test can also steer a [Process] that has
+// started, read its Spec, and play [Host.Restart] and [Host.Reboot].
+//
+// It works on every system, js/wasm included, with the fakes of cgrouptest and netnstest,
+// and under testing/synctest, where an hour's grace takes no time. Each Host is
+// independent, so tests may run in parallel. One suite of tests holds it and real kernels
+// to the same behaviour.
+//
+// State directories and logs are real files: put them in t.TempDir, and read them through
+// the Host. Nothing else is real. A Spec is checked as on Linux, but its user, Dir, rlimits,
+// sandbox and extra files are only recorded; so is a NetNS that is not from netnstest. A
+// real cgroup is refused. A script runs on when it is frozen or sent SIGSTOP. Adopt takes
+// only the main process of one of the Host's tasks. On Windows a stream cannot be an
+// os.Pipe, and Task.ForwardSignals needs Linux.
+//
+// # Real workloads
 //
 // [New] turns a [Behavior] into a command line. Start it with the code under
 // test, wait until it is ready, and see what survives:
@@ -23,12 +50,8 @@
 // network namespace and as any user. Its processes exit when that socket closes,
 // even if the test binary crashes.
 //
-// # Privilege and kernel
-//
-// It needs no privilege, Linux 5.3 and /proc. On other systems [New] and
+// A workload needs no privilege, Linux 5.3 and /proc. On other systems [New] and
 // [CheckLeaks] skip the test.
-//
-// # What it does not promise
 //
 // Each process of a workload is a Go program, with several threads and some
 // megabytes of memory: allow for that in limits. A process that is stopped or

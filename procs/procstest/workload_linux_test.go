@@ -25,8 +25,8 @@ func command(argv []string) *exec.Cmd {
 	return &exec.Cmd{Path: argv[0], Args: argv, Env: []string{}, Dir: "/", Stderr: os.Stderr}
 }
 
-// launch starts cmd and waits until w is ready.
-func launch(t testing.TB, w *Workload, cmd *exec.Cmd) *exec.Cmd {
+// startWorkload starts cmd and waits until w is ready.
+func startWorkload(t testing.TB, w *Workload, cmd *exec.Cmd) *exec.Cmd {
 	must.NoError(t, cmd.Start())
 	pid, err := w.Ready(testenv.Context(t))
 	must.NoError(t, err)
@@ -50,20 +50,20 @@ func status(t testing.TB, pid int, key string) string {
 
 func TestPlainWorkloadStartsAgainAndAgain(t *testing.T) {
 	w := New(t, Behavior{Code: 3})
-	cmd := launch(t, w, command(w.Argv()))
+	cmd := startWorkload(t, w, command(w.Argv()))
 	must.Eq(t, []int{cmd.Process.Pid}, w.Running())
 	must.NoError(t, cmd.Process.Signal(unix.SIGTERM))
 	must.Eq(t, "signal: terminated", wait(cmd))
 	must.SliceEmpty(t, w.Running())
 
-	cmd = launch(t, w, command(w.Argv()))
+	cmd = startWorkload(t, w, command(w.Argv()))
 	w.Finish()
 	must.Eq(t, "exit status 3", wait(cmd))
 }
 
 func TestIgnoreSignalsAndEatMemory(t *testing.T) {
 	w := New(t, Behavior{IgnoreSignals: true, Memory: 16 << 20})
-	cmd := launch(t, w, command(w.Argv()))
+	cmd := startWorkload(t, w, command(w.Argv()))
 	kib, err := strconv.Atoi(status(t, cmd.Process.Pid, "RssAnon"))
 	must.NoError(t, err)
 	must.GreaterEq(t, 16<<10, kib)
@@ -82,7 +82,7 @@ func TestDaemonHoldsOutputUntilTheTestEnds(t *testing.T) {
 	defer r.Close()
 	cmd := command(w.Argv())
 	cmd.Stdout = out
-	must.Eq(t, "exit status 7", wait(launch(t, w, cmd)))
+	must.Eq(t, "exit status 7", wait(startWorkload(t, w, cmd)))
 	must.NoError(t, out.Close())
 
 	must.Len(t, 1, w.Running())
@@ -102,7 +102,7 @@ func TestDaemonHoldsOutputUntilTheTestEnds(t *testing.T) {
 
 func TestChildrenAreReplaced(t *testing.T) {
 	w := New(t, Behavior{Children: 2})
-	cmd := launch(t, w, command(w.Argv()))
+	cmd := startWorkload(t, w, command(w.Argv()))
 	children := slices.DeleteFunc(w.Running(), func(pid int) bool { return pid == cmd.Process.Pid })
 	must.Len(t, 2, children)
 	must.Eq(t, strconv.Itoa(cmd.Process.Pid), status(t, children[0], "PPid"))
@@ -135,7 +135,7 @@ func TestAnotherUserInAnotherNetwork(t *testing.T) {
 	w := New(t, Behavior{Children: 1, Exit: true, Code: 7})
 	cmd := command(w.Argv())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET, Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-	must.Eq(t, "exit status 7", wait(launch(t, w, cmd)))
+	must.Eq(t, "exit status 7", wait(startWorkload(t, w, cmd)))
 	must.Eq(t, "65534", status(t, w.Running()[0], "Uid"))
 }
 
@@ -153,7 +153,7 @@ func TestLongTemporaryDirectory(t *testing.T) {
 	must.NoError(t, os.Mkdir(dir, 0o700))
 	t.Setenv("TMPDIR", dir)
 	w := New(t, Behavior{Exit: true})
-	must.Eq(t, "exit status 0", wait(launch(t, w, command(w.Argv()))))
+	must.Eq(t, "exit status 0", wait(startWorkload(t, w, command(w.Argv()))))
 }
 
 // doomedTB is a test that is killed before its cleanups.
@@ -173,7 +173,7 @@ func init() {
 		w := New(doomedTB{}, Behavior{IgnoreSignals: true, Children: 1})
 		cmd := command(w.Argv())
 		cmd.Stdout, cmd.Stderr = os.Stdout, nil
-		launch(doomedTB{}, w, cmd)
+		startWorkload(doomedTB{}, w, cmd)
 		fmt.Println("ready")
 		time.Sleep(time.Hour)
 	})
@@ -208,7 +208,7 @@ func TestCheckLeaksPassesATidyTest(t *testing.T) {
 	CheckLeaks(test)
 	must.NoError(t, os.Remove(old.Name()))
 	w := New(test, Behavior{Exit: true})
-	wait(launch(t, w, command(w.Argv())))
+	wait(startWorkload(t, w, command(w.Argv())))
 	must.Eq(t, "", test.end())
 }
 
@@ -231,7 +231,7 @@ func TestCheckLeaksFindsEveryKind(t *testing.T) {
 	defer wait(child)
 	defer stdin.Close()
 	w := New(test, Behavior{})
-	workload := launch(t, w, command(w.Argv()))
+	workload := startWorkload(t, w, command(w.Argv()))
 	defer wait(workload)
 
 	report := test.end()

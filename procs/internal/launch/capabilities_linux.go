@@ -10,19 +10,18 @@ import (
 	"github.com/corral/corral/procs/sandbox"
 )
 
-const stepSandbox = "enter sandbox"
 
 var (
 	// Shrinking the bounding set takes CAP_SETPCAP, so it comes before a change of user.
-	boundingSetStep = step{stepSandbox, (*Program).checkCapabilities, (*Program).shrinkBoundingSet}
+	boundingSetStep = step{StepSandbox, (*Program).checkCapabilities, (*Program).shrinkBoundingSet}
 
-	capabilitiesStep = step{name: stepSandbox, calls: (*Program).dropPrivileges}
+	capabilitiesStep = step{name: StepSandbox, calls: (*Program).dropPrivileges}
 )
 
 // SetSandbox sets the policy, which must not change until the program has started.
 func (p *Program) SetSandbox(policy *sandbox.Policy) error {
 	p.Sandbox = policy
-	return Fail(stepSandbox, policy.Validate())
+	return Fail(StepSandbox, policy.Validate())
 }
 
 // policy is never nil.

@@ -14,8 +14,6 @@ import (
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
-// StepCgroup is the step of taking and entering the cgroup.
-const StepCgroup = "enter cgroup"
 
 var cgroupStep = step{name: StepCgroup, calls: (*Program).joinCgroup}
 

@@ -12,8 +12,6 @@ import (
 	"github.com/corral/corral/internal/errs"
 )
 
-// StepStdio is the step of giving the program its descriptors and its terminal.
-const StepStdio = "set up input and output"
 
 const maxExtraFiles = 1000
 

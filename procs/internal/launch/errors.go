@@ -23,6 +23,15 @@ const (
 	StepJoin       = "join task"
 )
 
+// The steps of settings that package procstest names too, on any system.
+const (
+	StepStdio   = "set up input and output"
+	StepCgroup  = "enter cgroup"
+	StepNetNS   = "enter network namespace"
+	StepRlimits = "set resource limits"
+	StepSandbox = "enter sandbox"
+)
+
 // ErrDied means that a process ended on its way to the program, and did not say why.
 var ErrDied = errors.New("it died before the program ran")
 

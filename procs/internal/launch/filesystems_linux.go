@@ -37,7 +37,7 @@ func (p *Program) AwaitFileSystems(ctx context.Context, stateDir string, logDirs
 	if !p.hasOwnRoot() { // else these are in what is above
 		questions = append(questions, question{dirStep.name, string(p.Dir)})
 		for _, r := range p.rules() {
-			questions = append(questions, question{stepSandbox, r.path})
+			questions = append(questions, question{StepSandbox, r.path})
 		}
 		for _, path := range p.candidates() {
 			questions = append(questions, question{StepExec, p.fromDir(path)})

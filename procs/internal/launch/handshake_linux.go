@@ -30,7 +30,7 @@ func (p *Program) finishFromOutside(pid int) error {
 	if err := p.writeIDMaps(pid); err != nil {
 		return Fail(stepIsolate, err)
 	}
-	return Fail(stepSandbox, p.allowPathsInside(pid))
+	return Fail(StepSandbox, p.allowPathsInside(pid))
 }
 
 func (p *Program) announce(s *script) error {

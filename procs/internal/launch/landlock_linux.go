@@ -18,9 +18,9 @@ import (
 
 var (
 	// The caller makes the ruleset. The child adds the paths that mean itself.
-	landlockRulesStep = step{stepSandbox, (*Program).makeRuleset, (*Program).allowOwnPaths}
+	landlockRulesStep = step{StepSandbox, (*Program).makeRuleset, (*Program).allowOwnPaths}
 
-	landlockStep = step{name: stepSandbox, calls: (*Program).enterRuleset}
+	landlockStep = step{name: StepSandbox, calls: (*Program).enterRuleset}
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/corral/corral/procs/internal/taskstate"
 )
 
-var netNSStep = step{"enter network namespace", (*Program).openNetNS, (*Program).enterNetNS}
+var netNSStep = step{StepNetNS, (*Program).openNetNS, (*Program).enterNetNS}
 
 const threadNetNS = "/proc/thread-self/ns/net"
 

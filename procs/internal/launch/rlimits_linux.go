@@ -11,13 +11,12 @@ import (
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
-const stepRlimits = "set resource limits"
 
 // Raising a limit may need privilege. Lowering one waits until the end, since the
 // steps between might not fit.
 var (
-	raiseLimitsStep = step{name: stepRlimits, calls: (*Program).raiseLimits}
-	limitsStep      = step{name: stepRlimits, calls: (*Program).applyLimits}
+	raiseLimitsStep = step{name: StepRlimits, calls: (*Program).raiseLimits}
+	limitsStep      = step{name: StepRlimits, calls: (*Program).applyLimits}
 )
 
 // Rlimit is a resource limit. Its numbers are stored as strings, since many
@@ -48,7 +47,7 @@ func (p *Program) AddRlimit(resource string, soft, hard uint64) (err error) {
 		err = errs.Invalidf("%s is limited twice", name)
 	}
 	p.Rlimits = append(p.Rlimits, Rlimit{name, soft, hard})
-	return Fail(stepRlimits, err)
+	return Fail(StepRlimits, err)
 }
 
 func (p *Program) limits(resource string) bool {

@@ -13,7 +13,7 @@ import (
 
 // seccompStep comes last before execStep, so that a filter need allow nothing but
 // execve and exit_group for the start's own sake.
-var seccompStep = step{stepSandbox, (*Program).checkFilter, (*Program).installFilter}
+var seccompStep = step{StepSandbox, (*Program).checkFilter, (*Program).installFilter}
 
 // filter returns nil if the program has no seccomp filter.
 func (p *Program) filter() (cbpf.Program, error) {
