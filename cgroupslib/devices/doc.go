@@ -2,7 +2,8 @@
 //
 // [Allow] gives a group an allow-list, with the same meaning on cgroup v1, where
 // it writes devices.allow, and on v2, where it attaches an eBPF filter. Start
-// from [Defaults] and add what a task is handed with [FromPath].
+// from [Defaults], add what a task is handed with [FromPath], and take away what
+// it must not have with [Without] or [ReadOnly].
 //
 // It needs CAP_SYS_ADMIN in the initial user namespace, and on v2 Linux 4.15 and
 // a little-endian machine. It is a package of its own because it adds about 7 MB

@@ -103,7 +103,8 @@ func FromPath(path string, access Access) (Rule, error) {
 }
 
 // Defaults returns rules to read and write what ordinary programs expect:
-// /dev/null, zero, full, random, urandom, tty, ptmx and pts/*.
+// /dev/null, zero, full, random, urandom, tty, ptmx and pts/*. To allow less, see [Without]
+// and [ReadOnly].
 func Defaults() []Rule {
 	var rules []Rule
 	for _, d := range [][2]int{{1, 3}, {1, 5}, {1, 7}, {1, 8}, {1, 9}, {5, 0}, {5, 2}, {136, Any}} {
@@ -132,7 +133,7 @@ func merge(rules []Rule) (list, error) {
 		if err := r.validate(); err != nil {
 			return nil, err
 		}
-		l[span{r.Kind, r.Major, r.Minor}] |= r.Access
+		l[r.span()] |= r.Access
 	}
 	for s := range l {
 		l[s] = l.over(s)
@@ -181,7 +182,7 @@ func parseList(text string) (list, error) {
 		if err != nil || r.String() != line {
 			return nil, fmt.Errorf("devices.list has the unknown entry %q", line)
 		}
-		l[span{r.Kind, r.Major, r.Minor}] |= r.Access
+		l[r.span()] |= r.Access
 	}
 	return l, nil
 }

@@ -41,10 +41,6 @@ func someRules(t *rapid.T, label string) []Rule {
 	}), 0, 5).Draw(t, label)
 }
 
-func (s span) covers(d span) bool {
-	return s.kind == d.kind && (s.major == Any || s.major == d.major) && (s.minor == Any || s.minor == d.minor)
-}
-
 // permits is what rules mean: they add up.
 func permits(rules []Rule, d span, access Access) bool {
 	for _, r := range rules {
