@@ -197,6 +197,9 @@ func (h *Host) places(name string, c claimConfig) ([]cgfs.Node, error) {
 		return h.lookupAll(*c.under)
 	case c.at != nil:
 		return h.locate(*c.at, func(hier *cgfs.Hierarchy, p string) (cgfs.Node, error) {
+			if hier.Controllers == 0 {
+				return cgfs.Node{}, errs.Invalidf("%s is not managed: want some of %s", hier.Unmanaged, cgfs.All)
+			}
 			rel, err := hier.Locate(p)
 			if err != nil {
 				return cgfs.Node{}, err

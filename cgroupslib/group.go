@@ -65,6 +65,9 @@ func locationOf(nodes []cgfs.Node) Location {
 		for c := range n.Hierarchy.Controllers.Each() {
 			loc.V1[c.V1Name()] = n.Dir()
 		}
+		if n.Hierarchy.Controllers == 0 {
+			loc.V1[n.Hierarchy.Unmanaged] = n.Dir()
+		}
 	}
 	return loc
 }

@@ -134,7 +134,7 @@ func (h *Host) lookupAll(path string) ([]cgfs.Node, error) {
 	if err := h.seam().Check(); err != nil {
 		return nil, err
 	}
-	if hier := h.mountOf(path); hier != nil {
+	if hier := mountOf(h.seam().Hierarchies(), path); hier != nil {
 		node, err := lookup(hier, path)
 		return []cgfs.Node{node}, err
 	}
@@ -158,8 +158,8 @@ func (h *Host) lookupAll(path string) ([]cgfs.Node, error) {
 }
 
 // mountOf returns the hierarchy that a file system path is in, or nil.
-func (h *Host) mountOf(path string) *cgfs.Hierarchy {
-	for _, hier := range h.seam().Hierarchies() {
+func mountOf(hierarchies []*cgfs.Hierarchy, path string) *cgfs.Hierarchy {
+	for _, hier := range hierarchies {
 		if _, ok := hier.CutMount(path); ok {
 			return hier
 		}
@@ -176,7 +176,8 @@ func lookup(hier *cgfs.Hierarchy, path string) (cgfs.Node, error) {
 }
 
 // Location spells out where a cgroup is: one v2 path, or a v1 path for each
-// controller, never both. Each path is as for [Host.Open].
+// controller, never both. Each path is as for [Host.Open]. A key of V1 may list several
+// controllers, as "cpu,cpuacct" does.
 type Location struct {
 	V2 string            `json:"v2,omitempty"`
 	V1 map[string]string `json:"v1,omitempty"`
@@ -190,7 +191,9 @@ type Location struct {
 // On v1 the group's members are those of the first of its freezer, pids, memory,
 // cpu, cpuacct, blkio, devices, hugetlb and cpuset cgroups that is not a root.
 // The others may be shared with other tasks, which Kill never touches. A cpuset of
-// another name than that cgroup is taken to be shared, and gets no children.
+// another name than that cgroup is taken to be shared, and gets no children. So is
+// a cgroup in a hierarchy that this package does not manage, such as "net_cls" or
+// "name=systemd": tasks join it, and nothing more.
 func (h *Host) OpenAt(loc Location) (*Group, error) {
 	nodes, err := h.locate(loc, lookup)
 	for i := 0; err == nil && i < len(nodes); i++ {
@@ -238,30 +241,29 @@ func (h *Host) locate(loc Location, find func(*cgfs.Hierarchy, string) (cgfs.Nod
 	}
 
 	var nodes []cgfs.Node
-	for _, name := range slices.Sorted(maps.Keys(loc.V1)) {
-		c, err := parseControllers([]string{name})
+	for _, key := range slices.Sorted(maps.Keys(loc.V1)) {
+		named, err := h.seam().HierarchiesOf(key)
 		if err != nil {
 			return nil, err
 		}
-		hier, err := h.seam().Hierarchy(c)
-		if err != nil {
-			return nil, errs.Invalidf("%s", err.Error())
+		for _, hier := range named {
+			if other := mountOf(h.seam().All(), loc.V1[key]); other != nil && other != hier {
+				return nil, errs.Invalidf("%s is not in the %s hierarchy at %s", cgfs.Short(loc.V1[key]), strings.Join(hier.V1Names(), ","), hier.Mount)
+			}
+			node, err := find(hier, loc.V1[key])
+			if err != nil {
+				return nil, err
+			}
+			node.Shared = hier.Controllers == 0
+			if i := slices.IndexFunc(nodes, func(n cgfs.Node) bool { return n.Hierarchy == hier }); i < 0 {
+				nodes = append(nodes, node)
+			} else if nodes[i] != node {
+				return nil, errs.Invalidf("%s are mounted together, and cannot be in both %s and %s", strings.Join(hier.V1Names(), ","), nodes[i].Path, node.Path)
+			}
 		}
-		if c&^hier.Controllers != 0 {
-			return nil, errs.Invalidf("%s are not mounted together", c)
-		}
-		if other := h.mountOf(loc.V1[name]); other != nil && other != hier {
-			return nil, errs.Invalidf("%s is not in the %s hierarchy at %s", cgfs.Short(loc.V1[name]), name, hier.Mount)
-		}
-		node, err := find(hier, loc.V1[name])
-		if err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(nodes, func(n cgfs.Node) bool { return n.Hierarchy == hier }); i < 0 {
-			nodes = append(nodes, node)
-		} else if nodes[i] != node {
-			return nil, errs.Invalidf("%s are mounted together, and cannot be in both %s and %s", hier.Controllers, nodes[i].Path, node.Path)
-		}
+	}
+	if !slices.ContainsFunc(nodes, func(n cgfs.Node) bool { return !n.Shared }) {
+		return nil, errs.Invalidf("a task's processes cannot be tracked there: add a path for one of %s", cgfs.All)
 	}
 	return nodes, nil
 }

@@ -128,8 +128,9 @@ func TestControllersAsPeopleTypeThem(t *testing.T) {
 	for _, list := range []string{"", ",", "cpu,nonsense"} {
 		must.ErrorIs(t, failure(host.Claim(t.Context(), "parent", cgroupslib.RequireDelegated(list))), fs.ErrInvalid)
 	}
-	_, err := host.OpenAt(cgroupslib.Location{V1: map[string]string{"cpu,memory": "/parent"}})
-	must.ErrorContains(t, err, "not mounted together")
+	g, err := host.OpenAt(cgroupslib.Location{V1: map[string]string{"cpu,memory": "/parent"}})
+	must.NoError(t, err)
+	must.MapContainsKeys(t, g.Location().V1, []string{"cpu", "memory"})
 }
 
 func TestHugeInputGetsAShortError(t *testing.T) {

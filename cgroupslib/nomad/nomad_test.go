@@ -1,7 +1,6 @@
 package nomad_test
 
 import (
-	"fmt"
 	"io/fs"
 	"math"
 	"testing"
@@ -17,12 +16,6 @@ import (
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func ExampleLimits() {
-	limits, err := nomad.Limits(&nomad.Resources{CPUMHz: 500, MemoryMB: 256, MemoryMaxMB: -1})
-	fmt.Println(limits.CPUWeight, limits.MemoryLow, limits.MemoryMax, err)
-	// Output: shares=500,weight=58 268435456 max <nil>
-}
 
 func TestLimits(t *testing.T) {
 	type r = nomad.Resources

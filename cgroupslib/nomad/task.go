@@ -26,13 +26,18 @@ type Task struct {
 //
 // or the same in reserve.slice. On v1 it is nomad/<alloc>.<name> for freezer, cpu
 // and memory, and for cpuset nomad/reserve/<alloc>.<name> or nomad/share. The last
-// holds all sharing tasks, and killing the group never touches the others.
+// holds all sharing tasks, and killing the group never touches the others. For other
+// controllers, such as pids and devices, see [cgroupslib.Group.Extend].
 func Open(host *cgroupslib.Host, task Task) (*cgroupslib.Group, error) {
 	loc, err := locate((*cgfs.Host)(host), task)
 	if err != nil {
-		return nil, fmt.Errorf("open the cgroup of task %.200q in allocation %.200q: %w", task.Name, task.AllocID, err)
+		return nil, task.wrap(err)
 	}
 	return host.OpenAt(loc)
+}
+
+func (t Task) wrap(err error) error {
+	return fmt.Errorf("open the cgroup of task %.200q in allocation %.200q: %w", t.Name, t.AllocID, err)
 }
 
 func locate(host *cgfs.Host, task Task) (cgroupslib.Location, error) {

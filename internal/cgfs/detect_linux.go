@@ -112,7 +112,11 @@ func inspect(m *mountinfo.Info) (Hierarchy, error) {
 		h.Controllers = ParseControllers(options...)
 		if slices.Contains(options, "noprefix") {
 			h.Controllers = 0 // its files go by other names
+			return h, nil
 		}
+		h.Unmanaged = strings.Join(slices.DeleteFunc(options, func(option string) bool {
+			return !strings.HasPrefix(option, "name=") && (option == "cgroup" || !slices.Contains(controlPrefixes, option))
+		}), ",")
 		return h, nil
 	}
 	top := Handle{Node: Node{Hierarchy: &h, Path: "/", ID: h.RootID}, Raw: dir}

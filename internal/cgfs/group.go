@@ -79,7 +79,11 @@ func (g *Group) Node(c Controller) (Node, error) {
 	case hier.ReadOnly:
 		return Node{}, Unavailablef("no %s controller: %s is mounted read-only", c, hier.Mount)
 	}
-	return Node{}, Unavailablef("no %s controller: the group has no cgroup in %s", c, hier.Mount)
+	remedy := ""
+	if !g.Owned() {
+		remedy = " (cgroupslib's Group.Extend adds one to a borrowed group)"
+	}
+	return Node{}, Unavailablef("no %s controller: the group has no cgroup in %s%s", c, hier.Mount, remedy)
 }
 
 // Open opens the node that has the files of c, or returns an ErrUnavailable that

@@ -24,7 +24,11 @@ type Hierarchy struct {
 	// Controllers are those that this hierarchy serves; on a Host no two
 	// hierarchies serve the same one.
 	Controllers Controller
-	ReadOnly    bool
+	// Unmanaged has, separated by commas, the v1 controllers that this module does not use,
+	// such as net_cls, and the hierarchy's name, as in name=systemd. A task can be put in a
+	// hierarchy that has only these, as a Shared node.
+	Unmanaged string
+	ReadOnly  bool
 	// LocalEvents is set if memory.events leaves out descendants, as v1 does.
 	LocalEvents bool
 }
@@ -32,6 +36,7 @@ type Hierarchy struct {
 // Host is the cgroup hierarchies of a machine.
 type Host struct {
 	hierarchies []*Hierarchy
+	unmanaged   []*Hierarchy // those with no Controllers
 	missing     map[Controller]string
 	v1, v2      bool
 }
@@ -46,6 +51,8 @@ func NewHost(mounted []Hierarchy, wanted Controller, missing map[Controller]stri
 		if !m.V2 && m.Controllers&wanted&^served != 0 {
 			served |= m.Controllers
 			h.hierarchies = append(h.hierarchies, &m)
+		} else if !m.V2 && m.Controllers == 0 && m.Unmanaged != "" {
+			h.unmanaged = append(h.unmanaged, &m)
 		}
 	}
 	if i := slices.IndexFunc(mounted, func(m Hierarchy) bool { return m.V2 }); i >= 0 {
@@ -106,6 +113,52 @@ func (h *Host) Hierarchy(c Controller) (*Hierarchy, error) {
 		return nil, Unavailablef("no %s controller: %s", c, h.missing[c])
 	}
 	return nil, Unavailablef("no %s controller", c)
+}
+
+// HierarchiesOf returns the hierarchy of each name in a list that a user typed, such as
+// "cpu,cpuacct", "net_cls" or "name=systemd". Every error matches fs.ErrInvalid.
+func (h *Host) HierarchiesOf(list string) ([]*Hierarchy, error) {
+	var found []*Hierarchy
+	for name := range strings.FieldsSeq(strings.ReplaceAll(Short(list), ",", " ")) {
+		if c := ParseControllers(strings.ToLower(name)); c != 0 {
+			hier, err := h.Hierarchy(c)
+			if err != nil {
+				return nil, errs.Invalidf("%s", err.Error())
+			}
+			found = append(found, hier)
+			continue
+		}
+		all := h.All()
+		i := slices.IndexFunc(all, func(hier *Hierarchy) bool {
+			has := strings.Split(hier.Unmanaged, ",")
+			return slices.Contains(has, name) || slices.Contains(has, strings.ToLower(name)) || slices.Contains(has, "name="+name)
+		})
+		if i < 0 {
+			return nil, errs.Invalidf("%q is no controller, or is not mounted on cgroup v1", name)
+		}
+		found = append(found, all[i])
+	}
+	if len(found) == 0 {
+		return nil, errs.Invalidf("%q names no controller", Short(list))
+	}
+	return found, nil
+}
+
+// All returns the hierarchies in use, and then those that have only Unmanaged controllers.
+func (h *Host) All() []*Hierarchy {
+	if h == nil {
+		return nil
+	}
+	return slices.Concat(h.hierarchies, h.unmanaged)
+}
+
+// V1Names returns the names that the hierarchy goes by on v1.
+func (h *Hierarchy) V1Names() []string {
+	var names []string
+	for c := range h.Controllers.Each() {
+		names = append(names, c.V1Name())
+	}
+	return slices.AppendSeq(names, strings.FieldsFuncSeq(h.Unmanaged, func(r rune) bool { return r == ',' }))
 }
 
 // Check returns an error if the host has no usable hierarchy at all.
@@ -178,8 +231,8 @@ func (h *Hierarchy) CutMount(p string) (string, bool) {
 		return rel, ok
 	}
 	// Co-mounted controllers also go by a symbolic link each.
-	for c := range h.Controllers.Each() {
-		if rel, ok := cutDir(p, path.Join(path.Dir(h.Mount), c.V1Name())); ok {
+	for _, name := range h.V1Names() {
+		if rel, ok := cutDir(p, path.Join(path.Dir(h.Mount), name)); ok {
 			return rel, true
 		}
 	}

@@ -23,6 +23,8 @@ type Node struct {
 	// A Shared node is joined by the group's tasks along with strangers. It is
 	// never counted, signalled, frozen or removed through the group.
 	Shared bool
+	// An Added node is one that cgroupslib's Extend gave to a group. It is owned.
+	Added bool
 }
 
 // V2 reports whether the node is in the unified hierarchy.

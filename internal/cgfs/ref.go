@@ -1,6 +1,7 @@
 package cgfs
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"strings"
@@ -30,6 +31,7 @@ type NodeRef struct {
 	Inode       uint64 `json:"inode,string"`
 	Owned       bool   `json:"owned,omitempty"`
 	Shared      bool   `json:"shared,omitempty"`
+	Added       bool   `json:"added,omitempty"`
 	LocalEvents bool   `json:"local_events,omitempty"`
 }
 
@@ -60,7 +62,9 @@ func hostOf(boot string) (host *Host, bind func(*Hierarchy) error, err error) {
 	}
 	host = &Host{}
 	return host, func(h *Hierarchy) error {
-		host.hierarchies = append(host.hierarchies, h)
+		if h.Controllers != 0 {
+			host.hierarchies = append(host.hierarchies, h)
+		}
 		return attachKernel(h)
 	}, nil
 }
@@ -77,8 +81,8 @@ func (g *Group) Ref() Ref {
 			version = 2
 		}
 		ref.Nodes = append(ref.Nodes, NodeRef{
-			Version: version, Controllers: h.Controllers.String(), Mount: h.Mount, Root: h.Root, RootInode: h.RootID.Ino,
-			Path: n.Path, Device: n.ID.Dev, Inode: n.ID.Ino, Owned: n.Owned, Shared: n.Shared, LocalEvents: h.LocalEvents,
+			Version: version, Controllers: cmp.Or(h.Controllers.String(), h.Unmanaged), Mount: h.Mount, Root: h.Root, RootInode: h.RootID.Ino,
+			Path: n.Path, Device: n.ID.Dev, Inode: n.ID.Ino, Owned: n.Owned, Shared: n.Shared, Added: n.Added, LocalEvents: h.LocalEvents,
 		})
 	}
 	return ref
@@ -101,13 +105,16 @@ func Resolve(ref Ref) (*Group, error) {
 			V2: r.Version == 2, Mount: r.Mount, Root: r.Root, RootID: ID{r.Device, r.RootInode},
 			Controllers: ParseControllers(strings.Split(r.Controllers, ",")...), LocalEvents: r.LocalEvents,
 		}
-		if r.Version != 1 && r.Version != 2 || h.Controllers == 0 || !cleanAbs(r.Mount) || !cleanAbs(r.Path) {
+		if h.Controllers == 0 && r.Version == 1 && r.Shared {
+			h.Unmanaged = r.Controllers
+		}
+		if r.Version != 1 && r.Version != 2 || h.Controllers == 0 && h.Unmanaged == "" || !cleanAbs(r.Mount) || !cleanAbs(r.Path) {
 			return nil, errs.Invalidf("malformed cgroup reference %s", Short(fmt.Sprintf("%+v", r)))
 		}
 		if err := bind(h); err != nil {
 			return nil, err
 		}
-		nodes = append(nodes, Node{Hierarchy: h, Path: r.Path, ID: ID{r.Device, r.Inode}, Owned: r.Owned, Shared: r.Shared})
+		nodes = append(nodes, Node{Hierarchy: h, Path: r.Path, ID: ID{r.Device, r.Inode}, Owned: r.Owned, Shared: r.Shared, Added: r.Added})
 	}
 	g := NewGroup(host, nodes...)
 	if err := g.Exists(); err != nil {
