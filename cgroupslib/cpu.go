@@ -140,13 +140,13 @@ func writeQuotaV1(c *change, h *cgfs.Handle, quota, period, oldPeriod time.Durat
 		value time.Duration
 	}
 	q, p := step{"cpu.cfs_quota_us", quota}, step{"cpu.cfs_period_us", period}
-	lowRoad := []step{q, p} // the ratio between the writes is below both ends
+	direct := []step{q, p} // in this order, the ratio after the first write is below the old and the new one
 	if period > oldPeriod {
-		lowRoad = []step{p, q}
+		direct = []step{p, q}
 	}
 	// Where a descendant blocks that, the group is unlimited for a moment.
 	var err error
-	for _, steps := range [][]step{lowRoad, {{q.file, Unlimited}, p, q}} {
+	for _, steps := range [][]step{direct, {{q.file, Unlimited}, p, q}} {
 		mark := len(c.undo)
 		for _, s := range steps {
 			if err = c.put(h, s.file, micros(s.value)); err != nil {

@@ -43,7 +43,7 @@ func create(ctx context.Context, g *cgfs.Group, name string, limits Limits) (*cg
 			needed |= k.controller
 			continue
 		}
-		if err := canPassOn(g, k.controller); unavailable(err) && k.moot(g, limits) {
+		if err := canPassOn(g, k.controller); unavailable(err) && k.holdsAnyway(g, limits) {
 			continue
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", k.field, err)
@@ -160,8 +160,8 @@ func passOn(h *cgfs.Handle, name string, needed cgfs.Controller) error {
 		return err
 	}
 	wished &= offered
-	if err := h.Lend(needed | wished); !unavailable(err) {
+	if err := h.EnableForNow(needed | wished); !unavailable(err) {
 		return err
 	}
-	return h.Lend(needed)
+	return h.EnableForNow(needed)
 }

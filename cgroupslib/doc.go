@@ -5,6 +5,7 @@
 // [Group] for each task with [Group.Create]. Package procs starts the task in it.
 // A cgroup that someone else made for the task is opened with [Host.OpenAt]
 // instead, and is borrowed: it can be limited and killed, but is never removed.
+// Package cgroupslib/nomad finds the one that Nomad made.
 //
 // Nothing is downgraded silently. A limit that cannot be enforced is an
 // [ErrUnavailable] unless the caller asks for best effort with

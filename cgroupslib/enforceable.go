@@ -78,8 +78,8 @@ func (g *Group) enforceable(limits Limits, check check, checkFile fileCheck) (Li
 		var err error
 		if k.field == "IOMax" {
 			limits.IOMax, err = enforceableDisks(g.seam(), k, limits.IOMax, check)
-		} else if err = check(g.seam(), k, limits); unavailable(err) && !errors.As(err, new(weakened)) {
-			if k.moot(g.seam(), limits) {
+		} else if err = check(g.seam(), k, limits); unavailable(err) && !errors.As(err, new(partialError)) {
+			if k.holdsAnyway(g.seam(), limits) {
 				err = nil
 			}
 			k.clear(&limits)

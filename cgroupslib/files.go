@@ -166,7 +166,7 @@ func enableByName(h *cgfs.Handle, controller string) error {
 
 func passOnByName(h *cgfs.Handle, controller string) error {
 	if c := cgfs.ParseControllers(controller); c != 0 {
-		return h.Lend(c)
+		return h.EnableForNow(c)
 	}
 	if has, err := listsWord(h, "cgroup.subtree_control", controller); has || err != nil {
 		return err

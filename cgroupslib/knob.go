@@ -17,25 +17,25 @@ type knob struct {
 	v1, v2 string
 	isSet  func(*Limits) bool
 	clear  func(*Limits)
-	// idle, if not nil, reports whether the value asks for nothing.
-	idle func(*Limits) bool
+	// asksNothing, if not nil, reports whether the value asks for nothing.
+	asksNothing func(*Limits) bool
 }
 
-func knobOf[T comparable](field string, c cgfs.Controller, v1, v2 string, get func(*Limits) *T, idle func(T) bool) *knob {
+func knobOf[T comparable](field string, c cgfs.Controller, v1, v2 string, get func(*Limits) *T, asksNothing func(T) bool) *knob {
 	var zero T
 	k := &knob{
 		field: field, controller: c, v1: v1, v2: v2,
 		isSet: func(l *Limits) bool { return *get(l) != zero },
 		clear: func(l *Limits) { *get(l) = zero },
 	}
-	if idle != nil {
-		k.idle = func(l *Limits) bool { return idle(*get(l)) }
+	if asksNothing != nil {
+		k.asksNothing = func(l *Limits) bool { return asksNothing(*get(l)) }
 	}
 	return k
 }
 
-func lifted(l Limit) bool { return !l.finite() }
-func isZero(l Limit) bool { return l.n == 0 }
+func isUnlimited(l Limit) bool { return !l.finite() }
+func isZero(l Limit) bool      { return l.n == 0 }
 
 func pointsToZero[T comparable](p *T) bool {
 	var zero T
@@ -76,14 +76,14 @@ func lacks(h *cgfs.Handle, files string) error {
 	return cgfs.Unavailablef("%s has no %s: it is a root, or the kernel is too old or was built or booted without it", h.Dir(), strings.Join(strings.Fields(files), " or "))
 }
 
-// moot reports whether a limit that cannot be enforced holds all the same.
-func (k *knob) moot(g *cgfs.Group, l Limits) bool {
+// holdsAnyway reports whether a limit that cannot be enforced holds all the same.
+func (k *knob) holdsAnyway(g *cgfs.Group, l Limits) bool {
 	swapOff := k.field == "SwapMax" && isZero(l.SwapMax) || k.field == "Swappiness" && *l.Swappiness == 0
 	if swapOff && len(g.Nodes()) > 0 {
 		swap, err := g.Nodes()[0].Hierarchy.FS.HasSwap()
 		return err == nil && !swap
 	}
-	return k.idle != nil && k.idle(&l)
+	return k.asksNothing != nil && k.asksNothing(&l)
 }
 
 // allKnobs has MemoryMax before SwapMax, which on v1 depends on it.
@@ -93,14 +93,14 @@ var allKnobs = []*knob{
 		func(d time.Duration) bool { return d == Unlimited }),
 	knobOf("CPUPeriod", cgfs.CPU, "cpu.cfs_period_us", "cpu.max", func(l *Limits) *time.Duration { return &l.CPUPeriod }, nil),
 	knobOf("CPUBurst", cgfs.CPU, "cpu.cfs_burst_us", "cpu.max.burst", func(l *Limits) **time.Duration { return &l.CPUBurst }, pointsToZero),
-	knobOf("MemoryMax", cgfs.Memory, "memory.limit_in_bytes", "memory.max", func(l *Limits) *Limit { return &l.MemoryMax }, lifted),
-	knobOf("MemoryHigh", cgfs.Memory, "", "memory.high", func(l *Limits) *Limit { return &l.MemoryHigh }, lifted),
+	knobOf("MemoryMax", cgfs.Memory, "memory.limit_in_bytes", "memory.max", func(l *Limits) *Limit { return &l.MemoryMax }, isUnlimited),
+	knobOf("MemoryHigh", cgfs.Memory, "", "memory.high", func(l *Limits) *Limit { return &l.MemoryHigh }, isUnlimited),
 	knobOf("MemoryLow", cgfs.Memory, "memory.soft_limit_in_bytes", "memory.low", func(l *Limits) *Limit { return &l.MemoryLow }, isZero),
 	knobOf("MemoryMin", cgfs.Memory, "", "memory.min", func(l *Limits) *Limit { return &l.MemoryMin }, isZero),
-	knobOf("SwapMax", cgfs.Memory, "memory.memsw.limit_in_bytes", "memory.swap.max", func(l *Limits) *Limit { return &l.SwapMax }, lifted),
+	knobOf("SwapMax", cgfs.Memory, "memory.memsw.limit_in_bytes", "memory.swap.max", func(l *Limits) *Limit { return &l.SwapMax }, isUnlimited),
 	knobOf("Swappiness", cgfs.Memory, "memory.swappiness", "", func(l *Limits) **int { return &l.Swappiness }, nil),
 	knobOf("OOMGroup", cgfs.Memory, "", "memory.oom.group", func(l *Limits) **bool { return &l.OOMGroup }, pointsToZero),
-	knobOf("PidsMax", cgfs.Pids, "pids.max", "pids.max", func(l *Limits) *Limit { return &l.PidsMax }, lifted),
+	knobOf("PidsMax", cgfs.Pids, "pids.max", "pids.max", func(l *Limits) *Limit { return &l.PidsMax }, isUnlimited),
 	knobOf("IOWeight", cgfs.IO, "blkio.bfq.weight", "io.weight io.bfq.weight", func(l *Limits) *int64 { return &l.IOWeight }, nil),
 	{
 		field: "IOMax", controller: cgfs.IO, v1: "blkio.throttle.read_bps_device", v2: "io.max",

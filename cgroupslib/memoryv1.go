@@ -13,9 +13,9 @@ import (
 
 const (
 	memoryV1 = "memory.limit_in_bytes"
-	// bothV1 limits memory and swap together.
-	bothV1 = "memory.memsw.limit_in_bytes"
-	softV1 = "memory.soft_limit_in_bytes"
+	// memswV1 limits memory and swap together.
+	memswV1 = "memory.memsw.limit_in_bytes"
+	softV1  = "memory.soft_limit_in_bytes"
 )
 
 var errSwapNeedsMemory = cgfs.Unavailablef("cgroup v1 limits swap only together with memory, so it needs a MemoryMax")
@@ -34,7 +34,7 @@ func readMemoryV1(h *cgfs.Handle, l *Limits) error {
 
 // memoryAndSwapV1 returns the zero Limit for swap if it is not accounted.
 func (r *reader) memoryAndSwapV1() (memory, swap Limit) {
-	memory, swap = paged(r.limit(memoryV1)), paged(r.limit(bothV1))
+	memory, swap = paged(r.limit(memoryV1)), paged(r.limit(memswV1))
 	if swap.finite() {
 		swap.n -= memory.n
 	}
@@ -98,11 +98,11 @@ func writeMemoryV1(c *change, h *cgfs.Handle, l Limits) error {
 			both = Max(memory.n + swap.n)
 		}
 	}
-	// Memory may never be above both together: grow from the outside in, and
-	// shrink from the inside out.
-	files, limits := [2]string{memoryV1, bothV1}, [2]Limit{memory, both}
+	// Memory may never be above the limit on memory and swap: raise that one
+	// first, and lower it last.
+	files, limits := [2]string{memoryV1, memswV1}, [2]Limit{memory, both}
 	if !memory.finite() || oldMemory.finite() && memory.n > oldMemory.n {
-		files, limits = [2]string{bothV1, memoryV1}, [2]Limit{both, memory}
+		files, limits = [2]string{memswV1, memoryV1}, [2]Limit{both, memory}
 	}
 	for i, file := range files {
 		if err := putLimitV1(c, h, file, limits[i]); errors.Is(err, syscall.EBUSY) {
@@ -151,7 +151,7 @@ func coverChildrenV1(h *cgfs.Handle) error {
 	return nil
 }
 
-// checkCoversChildrenV1 returns a weakened error if it is too late for coverChildrenV1.
+// checkCoversChildrenV1 returns a partialError if it is too late for coverChildrenV1.
 func checkCoversChildrenV1(h *cgfs.Handle) error {
 	r := reader{h: h}
 	if r.text(hierarchyV1) != "0" {
@@ -160,5 +160,5 @@ func checkCoversChildrenV1(h *cgfs.Handle) error {
 	if children, err := h.Children(); len(children) == 0 {
 		return err
 	}
-	return weakened{cgfs.Unavailablef("it does not bind the children of %s, which were made while its %s was 0", h.Dir(), hierarchyV1)}
+	return partialError{cgfs.Unavailablef("it does not bind the children of %s, which were made while its %s was 0", h.Dir(), hierarchyV1)}
 }

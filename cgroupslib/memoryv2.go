@@ -26,7 +26,7 @@ func readMemoryV2(h *cgfs.Handle, l *Limits) error {
 }
 
 func writeMemoryV2(c *change, h *cgfs.Handle, l Limits) error {
-	if l.Swappiness != nil { // only 0 gets here, and this is what it is for
+	if l.Swappiness != nil { // only 0 gets here, which on v2 turns swap off
 		l.SwapMax = cmp.Or(l.SwapMax, Max(0))
 	}
 	// This goes first, since it decides how much can be reclaimed.

@@ -38,14 +38,14 @@ func ParseLimits(data []byte) (Limits, error) {
 	return l, nil
 }
 
-// typed is a JSON string's content or, for any other value, its text. It is "" for null.
-type typed string
+// jsonText is a JSON string's content or, for any other value, its text. It is "" for null.
+type jsonText string
 
-func (t *typed) UnmarshalJSON(data []byte) error {
+func (t *jsonText) UnmarshalJSON(data []byte) error {
 	if bytes.HasPrefix(data, []byte("[")) || bytes.HasPrefix(data, []byte("{")) {
 		return fmt.Errorf("%.40s: want a single value, not a list or an object", data)
 	}
-	*t = typed(strings.TrimSpace(unquote(data)))
+	*t = jsonText(strings.TrimSpace(unquote(data)))
 	return nil
 }
 
@@ -56,14 +56,14 @@ func parseLimits(data []byte) (Limits, error) {
 	// These fields hide those of Limits that have the same keys.
 	var in struct {
 		Limits
-		Quota      typed            `json:"cpu_quota"`
-		Period     typed            `json:"cpu_period"`
-		Burst      typed            `json:"cpu_burst"`
-		Swappiness typed            `json:"swappiness"`
-		OOMGroup   typed            `json:"oom_group"`
-		IOWeight   typed            `json:"io_weight"`
-		HugeTLB    map[string]Limit `json:"hugetlb"`
-		Files      map[string]typed `json:"files"`
+		Quota      jsonText            `json:"cpu_quota"`
+		Period     jsonText            `json:"cpu_period"`
+		Burst      jsonText            `json:"cpu_burst"`
+		Swappiness jsonText            `json:"swappiness"`
+		OOMGroup   jsonText            `json:"oom_group"`
+		IOWeight   jsonText            `json:"io_weight"`
+		HugeTLB    map[string]Limit    `json:"hugetlb"`
+		Files      map[string]jsonText `json:"files"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff"))))
 	decoder.DisallowUnknownFields()
@@ -76,7 +76,7 @@ func parseLimits(data []byte) (Limits, error) {
 
 	l := in.Limits
 	var failure error
-	field := func(key string, text typed, parse func(string) error) {
+	field := func(key string, text jsonText, parse func(string) error) {
 		if text != "" && failure == nil {
 			if err := parse(strings.ToLower(string(text))); err != nil {
 				failure = fmt.Errorf("%s is %.40q: %w", key, text, err)

@@ -48,12 +48,12 @@ func writeProtection(c *change, h *cgfs.Handle, file string, l Limit) error {
 	return cover()
 }
 
-// A weakened error reports a limit that can be set, but will not hold in full.
-type weakened struct{ error }
+// A partialError reports a limit that can be set, but will not hold in full.
+type partialError struct{ error }
 
-func (w weakened) Unwrap() error { return w.error }
+func (w partialError) Unwrap() error { return w.error }
 
-// checkProtection returns a weakened error if one of the cgroups, which are above a
+// checkProtection returns a partialError if one of the cgroups, which are above a
 // group and not this module's, has less in a protection file than the group wants.
 func checkProtection(foreign []cgfs.Node, file string, want Limit) error {
 	amount := func(l Limit) int64 {
@@ -73,7 +73,7 @@ func checkProtection(foreign []cgfs.Node, file string, want Limit) error {
 			return err
 		}
 		if has.set && amount(has) < amount(want) {
-			return weakened{cgfs.Unavailablef("%s has a %s of %v, so it may not hold when the host is short of memory; set that on every ancestor, under systemd with MemoryMin= and MemoryLow=", n.Dir(), file, has)}
+			return partialError{cgfs.Unavailablef("%s has a %s of %v, so it may not hold when the host is short of memory; set that on every ancestor, under systemd with MemoryMin= and MemoryLow=", n.Dir(), file, has)}
 		}
 	}
 	return nil

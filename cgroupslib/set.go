@@ -122,7 +122,7 @@ func (c *change) prepare(l Limits) (Limits, error) {
 				err = checkSwap(h, l)
 			}
 		}
-		if unavailable(err) && k.moot(c.group, l) {
+		if unavailable(err) && k.holdsAnyway(c.group, l) {
 			k.clear(&l)
 		} else if err != nil {
 			return l, fmt.Errorf("%s: %w", k.field, err)

@@ -13,33 +13,9 @@ import (
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/internal/testing/testcg"
 	"github.com/corral/corral/internal/testing/testenv"
-	"github.com/corral/corral/oomscore"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-// The body of a test of a driver's OOM handling.
-func Example() {
-	_ = func(t *testing.T) {
-		fake := cgrouptest.New(t, cgroupslib.V2)
-		parent, err := fake.Host().Claim(t.Context(), "mydriver")
-		if err != nil {
-			t.Fatal(err)
-		}
-		group, err := parent.Create(t.Context(), "task", cgroupslib.Limits{MemoryMax: cgroupslib.Max(1 << 20)})
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := fake.Read(group, "memory.max"); got != "1048576" {
-			t.Errorf("memory.max is %s", got)
-		}
-
-		fake.OOMKill(group)
-		if kills, err := oomscore.Kills(group); kills != 1 {
-			t.Errorf("%d kills: %v", kills, err)
-		}
-	}
-}
 
 func TestFakesAreIndependent(t *testing.T) {
 	for i := range int64(8) {

@@ -4,9 +4,9 @@
 // [New] makes a fake v1 or v2 host behind the real cgroupslib types. It keeps the
 // kernel's rules (ranges, write order, EBUSY, missing controllers), and one suite of
 // tests holds it and real kernels to the same behaviour. A test can read what was
-// written, set usage, trigger an OOM kill and inject an errno. Packages cpuset and
+// written, set usage, trigger an OOM kill, inject an errno and reboot. Packages cpuset and
 // oomscore work on it, and on Linux procs.Start and procs.Attach accept its groups.
-// Each fake is independent, so tests may run in parallel.
+// Each fake is independent, so tests may run in parallel, and under testing/synctest.
 //
 // # What a fake does not do
 //
@@ -15,5 +15,6 @@
 // started in it, their descendants and the orphans in their sessions; an orphan that
 // left the session before the fake looked is not a member. It lives in the test's memory, so a handle
 // that names one of its groups means nothing in another process, and a group's Dir
-// cannot be opened. Package cgroupslib/devices does not work on it.
+// cannot be opened. So a supervisor cannot enforce procs.Spec.CPUTime in it. Package
+// cgroupslib/devices does not work on it.
 package cgrouptest

@@ -1,12 +1,16 @@
 package oci_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"log"
+	"testing"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cgroupslib/oci"
 )
 
@@ -24,7 +28,6 @@ func ExampleConvert() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	// r.Create(ctx, parent, "task") makes a group with all of this.
 	fmt.Println(r.Limits.MemoryMax, r.Limits.MemoryHigh, r.Limits.SwapMax, r.Limits.CPUQuota, r.CPUs, r.Limits.Files)
 
 	spec.Memory.DisableOOMKiller = new(true)
@@ -34,3 +37,25 @@ func ExampleConvert() {
 	// 268435456 201326592 0 50ms 2-3 map[memory.zswap.max:0]
 	// convert OCI resources: memory.disableOOMKiller: the OOM killer is always on
 }
+
+func ExampleResources_Create() {
+	ctx := context.Background()
+	// A fake machine. A driver calls cgroupslib.Detect.
+	parent, err := cgrouptest.New(exampleT{}, cgroupslib.V1).Host().Claim(ctx, "mydriver")
+	if err != nil {
+		log.Fatal(err)
+	}
+	r, err := oci.Convert(&specs.LinuxResources{CPU: &specs.LinuxCPU{Cpus: "2-3"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	group, err := r.Create(ctx, parent, "task")
+	fmt.Println(group, err)
+	// Output: /mydriver/task <nil>
+}
+
+// exampleT stands in for the *testing.T that a fake wants.
+type exampleT struct{ testing.TB }
+
+func (exampleT) Helper()        {}
+func (exampleT) Cleanup(func()) {}

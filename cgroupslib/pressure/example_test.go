@@ -4,18 +4,18 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"testing"
 	"time"
 
 	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cgroupslib/pressure"
 )
 
 func ExampleWatch() {
-	host, err := cgroupslib.Detect()
-	if err != nil {
-		log.Fatal(err)
-	}
-	group, err := host.Open("mydriver/task-1")
+	// A fake machine. A driver watches the group that it has made for a task.
+	fake := cgrouptest.New(exampleT{}, cgroupslib.V2)
+	group, err := fake.Host().Claim(context.Background(), "task")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -27,10 +27,21 @@ func ExampleWatch() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	fake.Stall(group, pressure.Memory, 300*time.Millisecond, 0)
+	if err := group.Remove(context.Background()); err != nil {
+		log.Fatal(err)
+	}
 	for e := range events { // until the group is removed
 		if e.Err != nil {
 			log.Fatal(e.Err)
 		}
 		fmt.Println("short of memory; stalled so far:", e.Total)
 	}
+	// Output: short of memory; stalled so far: 300ms
 }
+
+// exampleT stands in for the *testing.T that a fake wants.
+type exampleT struct{ testing.TB }
+
+func (exampleT) Helper()        {}
+func (exampleT) Cleanup(func()) {}

@@ -13,7 +13,7 @@ const (
 	AttrClaimed = "claimed"
 	// AttrCreated is a time, in nanoseconds since 1970, by which the cgroup had been made.
 	AttrCreated = "created"
-	// AttrLent marks a cgroup that passes controllers on only because of Lend.
+	// AttrLent marks a cgroup that passes controllers on only because of EnableForNow.
 	AttrLent = "lent"
 	// AttrTop marks a cgroup that Create made in a borrowed one.
 	AttrTop = "top"

@@ -1,6 +1,7 @@
 // Package cgfs reads, writes and watches cgroup files. It is the one seam
 // between this module and the cgroup file systems: everything goes through an
 // [FS], which is either the kernel or the in-memory fake behind cgrouptest.
+// No code asks which: what differs between the two is a method of FS or [Dir].
 //
 // The public types are defined over the ones here, so a sibling package reaches
 // the seam by conversion, and nothing of it is exported:

@@ -10,7 +10,7 @@ import (
 	"strconv"
 )
 
-// Entry is a group that a new process may be placed in.
+// Entry is a group that has been checked for a new process to be placed in.
 type Entry struct {
 	group   *Group
 	nodes   []Node
@@ -135,7 +135,7 @@ func (h *Handle) checkEntry() error {
 	if kind, err := h.Read("cgroup.type"); err != nil || kind != "domain" {
 		return err
 	}
-	if done, err := h.takeBack(enabled); done || err != nil {
+	if done, err := h.disableIfChildless(enabled); done || err != nil {
 		return err
 	}
 	return fmt.Errorf("%s passes %s on to its children: %w", h.Dir(), enabled, ErrInternalProcesses)

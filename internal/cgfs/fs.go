@@ -72,6 +72,10 @@ type Dir interface {
 	// not "") is written or announces a change. Wake must not block. The
 	// subscription outlives the Dir.
 	OnChange(file string, wake func()) (stop func(), err error)
+	// OnCount calls wake when a counter in a v2 events file changes, and at once if it is not
+	// 0. Unlike OnChange it takes a descriptor of its own, but no inotify instance, of which a
+	// user gets too few for each supervisor to have one. Wake must not block.
+	OnCount(file, key string, wake func()) (stop func(), err error)
 	// OnEvent registers for a v1 memory event. Wake may be nil, and must not
 	// block. The registration outlives the Dir.
 	OnEvent(file, args string, wake func()) (Events, error)

@@ -249,7 +249,7 @@ func (g *Group) Child(name string) (*Group, error) {
 		if c, err := n.child(name); err == nil {
 			child.nodes, found = append(child.nodes, c), true
 		} else if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrGone) {
-			if g.decides(n) {
+			if g.definesChildren(n) {
 				return nil, err
 			}
 			missing, child.partial = err, child.partial || n.Owned
@@ -263,9 +263,9 @@ func (g *Group) Child(name string) (*Group, error) {
 	return child, nil
 }
 
-// decides reports whether n alone says which children a borrowed group has. Those in
+// definesChildren reports whether n alone says which children a borrowed group has. Those in
 // its other nodes may be another task's.
-func (g *Group) decides(n Node) bool {
+func (g *Group) definesChildren(n Node) bool {
 	primary, _ := g.Primary()
 	return n == primary && !n.Owned && n.Path != "/"
 }
@@ -277,7 +277,7 @@ func (g *Group) Children() ([]string, error) {
 	}
 	var all []string
 	nodes := g.nodes
-	if i := slices.IndexFunc(nodes, g.decides); i >= 0 {
+	if i := slices.IndexFunc(nodes, g.definesChildren); i >= 0 {
 		nodes = nodes[i : i+1]
 	}
 	for _, n := range nodes {

@@ -8,9 +8,7 @@ func (g *Group) KeepOpen(f func(*Group) error) error {
 		return err
 	}
 	defer h.Close()
-	held := *g
-	held.held = h
-	return f(&held)
+	return f(g.holding(h))
 }
 
 // Do is [Node.Do] for one of the group's nodes, which the group may have open already.

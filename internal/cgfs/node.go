@@ -101,7 +101,7 @@ func (n Node) Do(f func(*Handle) error) error {
 	return f(h)
 }
 
-// vanished reports whether err is one of the kernel's words for a removed cgroup.
+// vanished reports whether err is an errno that the kernel gives for a removed cgroup.
 func vanished(err error) bool {
 	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENODEV)
 }

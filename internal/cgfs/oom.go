@@ -61,41 +61,54 @@ func (h *Handle) EachOOMCounter(f func(id ID, kills uint64)) error {
 // CountsSubtree reports whether the cgroup's own counter covers its descendants.
 func (h *Handle) CountsSubtree() bool { return h.V2() && !h.Hierarchy.LocalEvents }
 
+// OnOOM calls wake when the cgroup runs out of memory, and on v2 at once if it has had an OOM
+// kill. Wake must not block. The subscription holds a descriptor, and outlives the handle.
+func (h *Handle) OnOOM(wake func()) (stop func(), err error) {
+	if h.V2() {
+		return h.Raw.OnCount("memory.events", "oom_kill", wake)
+	}
+	events, err := h.Raw.OnEvent("memory.oom_control", "", wake)
+	if err != nil {
+		return nil, err
+	}
+	return events.Close, nil
+}
+
 // A cgroup's counters go with it, and its last notification may not have been
-// sent yet. So watchers in this process get a last look before we remove it.
-var lastLooks struct {
+// sent yet. So watchers in this process get to read them before this process removes it.
+var removalHooks struct {
 	sync.Mutex
-	all map[*lastLook]struct{}
+	all map[*removalHook]struct{}
 }
 
-type lastLook struct {
+type removalHook struct {
 	node Node
-	look func() error
+	hook func() error
 }
 
-// BeforeRemoval calls look before this process removes n, or a cgroup above or
-// beneath it, if an OOM kill was counted there. The removal is put off while look runs
-// out of descriptors. Look runs within a step, so it must not call a Group's methods.
-func (n Node) BeforeRemoval(look func() error) (stop func()) {
-	l := &lastLook{n, look}
-	lastLooks.Lock()
-	defer lastLooks.Unlock()
-	if lastLooks.all == nil {
-		lastLooks.all = map[*lastLook]struct{}{}
+// BeforeRemoval calls hook before this process removes n, or a cgroup above or
+// beneath it, if an OOM kill was counted there. The removal is put off while hook runs
+// out of descriptors. Hook runs within a step, so it must not call a Group's methods.
+func (n Node) BeforeRemoval(hook func() error) (stop func()) {
+	l := &removalHook{n, hook}
+	removalHooks.Lock()
+	defer removalHooks.Unlock()
+	if removalHooks.all == nil {
+		removalHooks.all = map[*removalHook]struct{}{}
 	}
-	lastLooks.all[l] = struct{}{}
+	removalHooks.all[l] = struct{}{}
 	return func() {
-		lastLooks.Lock()
-		defer lastLooks.Unlock()
-		delete(lastLooks.all, l)
+		removalHooks.Lock()
+		defer removalHooks.Unlock()
+		delete(removalHooks.all, l)
 	}
 }
 
-// announceRemoval fails only for lack of descriptors.
-func (n Node) announceRemoval() error {
-	lastLooks.Lock()
-	watched := len(lastLooks.all) > 0
-	lastLooks.Unlock()
+// runRemovalHooks calls what BeforeRemoval was given. It fails only for lack of descriptors.
+func (n Node) runRemovalHooks() error {
+	removalHooks.Lock()
+	watched := len(removalHooks.all) > 0
+	removalHooks.Unlock()
 	if !watched {
 		return nil
 	}
@@ -107,17 +120,17 @@ func (n Node) announceRemoval() error {
 	if sys.OutOfDescriptors(err) || kills == 0 {
 		return OnlyShortage(err)
 	}
-	var looks []func() error
-	lastLooks.Lock()
-	for l := range lastLooks.all {
+	var hooks []func() error
+	removalHooks.Lock()
+	for l := range removalHooks.all {
 		related := within(n.Path, l.node.Path) || within(l.node.Path, n.Path)
 		if related && l.node.Hierarchy.FS == n.Hierarchy.FS && l.node.ID.Dev == n.ID.Dev {
-			looks = append(looks, l.look)
+			hooks = append(hooks, l.hook)
 		}
 	}
-	lastLooks.Unlock()
-	for _, look := range looks {
-		if err := look(); sys.OutOfDescriptors(err) {
+	removalHooks.Unlock()
+	for _, hook := range hooks {
+		if err := hook(); sys.OutOfDescriptors(err) {
 			return err
 		}
 	}

@@ -32,7 +32,8 @@ func protectionAmount(text string) uint64 {
 // CoverChildren sets one of the protection files to the sum of the children's, or to
 // the cgroup's own value if that is more.
 //
-// It takes no lock. Every caller looks again after its write, so the last write is right.
+// It takes no lock. Every caller reads the files again after its write and corrects it, so
+// whoever writes last leaves the right value.
 func (h *Handle) CoverChildren(file string) error {
 	for {
 		// The attribute is set before the file is raised, so it is read after it.

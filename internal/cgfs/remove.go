@@ -148,7 +148,7 @@ func (g *Group) openFirst() (*Handle, error) {
 
 func (g *Group) rmdirTree(n Node) error {
 	if n.Hierarchy.Controllers&Memory != 0 {
-		if err := n.announceRemoval(); err != nil {
+		if err := n.runRemovalHooks(); err != nil {
 			return err
 		}
 	}

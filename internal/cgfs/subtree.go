@@ -92,21 +92,22 @@ func (h *Handle) Enable(c Controller) error {
 	return err
 }
 
-// Lend is Enable for a cgroup that may hold a task once its children are gone.
-func (h *Handle) Lend(c Controller) error {
+// EnableForNow is Enable for a cgroup that may hold a task once its children are gone. It
+// marks the cgroup, so that OpenEntry disables the controllers again then.
+func (h *Handle) EnableForNow(c Controller) error {
 	if missing, err := h.CanEnable(c); missing == 0 {
 		return err
 	}
 	if enabled, err := h.Read("cgroup.subtree_control"); err != nil {
 		return err
 	} else if enabled == "" && !h.IsRoot() {
-		_ = h.SetAttr(AttrLent, "1") // without it the cgroup stays a parent
+		_ = h.SetAttr(AttrLent, "1") // if this fails, no task can ever start in the cgroup
 	}
 	return h.Enable(c)
 }
 
-// takeBack undoes Lend if no child is left, and reports whether it did.
-func (h *Handle) takeBack(enabled string) (bool, error) {
+// disableIfChildless undoes EnableForNow if no child is left, and reports whether it did.
+func (h *Handle) disableIfChildless(enabled string) (bool, error) {
 	if lent, err := h.Attr(AttrLent); lent == "" {
 		return false, err
 	}

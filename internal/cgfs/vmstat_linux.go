@@ -37,8 +37,8 @@ func (kernel) OnOOMKill(wake func()) (stop func()) {
 func scanVMStat(last uint64, quit <-chan struct{}) {
 	ticker := time.NewTicker(scanEvery)
 	defer ticker.Stop()
-	// The machine's counter moves just before the cgroup's, so a move is
-	// announced on two ticks.
+	// The machine's counter rises just before the cgroup's, so subscribers
+	// are woken on two ticks in a row.
 	again := false
 	for {
 		select {

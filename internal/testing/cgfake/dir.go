@@ -245,6 +245,22 @@ func (d *dir) OnChange(file string, wake func()) (stop func(), err error) {
 	return w.Close, d.add(w)
 }
 
+func (d *dir) OnCount(file, key string, wake func()) (stop func(), err error) {
+	var last uint64
+	w := &watch{c: d.c, file: file, wake: func() {
+		if count, ok := cgfs.ParseUint(cgfs.Value([]byte(d.c.get(file)), key)); ok && count != last {
+			last = count
+			wake()
+		}
+	}}
+	if err := d.add(w); err != nil {
+		return nil, err
+	}
+	defer d.c.k.lock()()
+	w.fire()
+	return w.Close, nil
+}
+
 func (d *dir) OnEvent(file, args string, wake func()) (cgfs.Events, error) {
 	w := &watch{c: d.c, file: file, event: true, wake: wake}
 	w.threshold, _ = strconv.ParseUint(args, 10, 64)

@@ -1,12 +1,9 @@
 package job
 
 import (
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/internal/cgfs"
 	"github.com/corral/corral/internal/sys"
@@ -67,7 +64,11 @@ func (m *Monitor) watchOOM() {
 	}
 	var stop func()
 	if eventFiles.Add(1) <= maxEventFiles {
-		stop, _ = onOOMEvent(node, m.oomEvent) // the shared timer will do as well
+		// The error can be ignored: the shared timer will do as well.
+		_ = m.Cgroup.Do(node, func(h *cgfs.Handle) (err error) {
+			stop, err = h.OnOOM(m.oomEvent)
+			return err
+		})
 	}
 	if stop != nil {
 		m.oom.unsubscribe = func() { stop(); eventFiles.Add(-1) }
@@ -108,38 +109,4 @@ func (m *Monitor) lookForOOMKills() {
 	if w.timer = nil; !w.stopped && (w.again || sys.OutOfDescriptors(err)) {
 		w.again, w.timer = false, time.AfterFunc(secondLook, m.lookForOOMKills)
 	}
-}
-
-// onOOMEvent calls wake when the cgroup runs out of memory. On v2 it does without inotify,
-// of which a user gets too few for each supervisor to have one.
-func onOOMEvent(n cgfs.Node, wake func()) (stop func(), err error) {
-	if !n.V2() {
-		err = n.Do(func(h *cgfs.Handle) error {
-			events, err := h.Raw.OnEvent("memory.oom_control", "", wake)
-			if err == nil {
-				stop = events.Close
-			}
-			return err
-		})
-		return stop, err
-	}
-	f, err := os.Open(n.Dir() + "/memory.events")
-	if err != nil {
-		return nil, err
-	}
-	raw, _ := f.SyscallConn() // fails only for a nil file
-	go func() {
-		var buf [256]byte
-		var last uint64
-		// The runtime's poller calls this at each change of the file, until it is closed.
-		_ = raw.Read(func(fd uintptr) bool {
-			size, _ := unix.Pread(int(fd), buf[:], 0)
-			if kills, ok := cgfs.ParseUint(cgfs.Value(buf[:max(size, 0)], "oom_kill")); ok && kills != last {
-				last = kills
-				wake()
-			}
-			return false
-		})
-	}()
-	return func() { f.Close() }, nil
 }
