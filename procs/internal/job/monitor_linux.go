@@ -126,7 +126,9 @@ func (m *Monitor) Complete(ctx context.Context, e *taskstate.Exit) {
 		return
 	}
 	again := *e
-	m.Note(e.Reason)
+	if e.Reason == taskstate.Stopped || e.Reason.Limit() {
+		m.Note(e.Reason)
+	}
 	if m.Judge(ctx, &again); again.OOMKills != taskstate.Unknown {
 		again.Usage.CPUTime = e.Usage.CPUTime // the supervisor has added up its children's
 		*e = again
