@@ -76,6 +76,9 @@ func (p *Program) joinCgroup(s *script) error {
 // everyCPU is a mask of as many CPUs as a kernel can be built for.
 var everyCPU = bytes.Repeat([]byte{0xff}, 8192/8)
 
+// callsToJoin is how many calls join adds.
+const callsToJoin = 5
+
 func (d CgroupDir) join(s *script) {
 	// On v1 "tasks" moves the writer alone, and so needs no system-wide lock.
 	dir, name := d.Path, "/tasks"

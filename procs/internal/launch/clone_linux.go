@@ -57,7 +57,12 @@ func newClone(p *Program, socket int, intoCgroup bool, r *report) (*clone, error
 		flags |= unix.CLONE_VM
 		first, r = flags, new(report)
 	}
-	c := &clone{script: script{files: &p.Files, socket: socket, report: r, calls: make([]vfork.Call, 0, 96), labels: make([]label, 0, 32)}}
+	// Most scripts fit. Lists that grew would leave garbage, which a supervisor never collects.
+	room := 40
+	if p.Cgroup != nil {
+		room += callsToJoin * len(p.Cgroup.Dirs)
+	}
+	c := &clone{script: script{files: &p.Files, socket: socket, report: r, calls: make([]vfork.Call, 0, signalCount()+room), labels: make([]label, 0, room)}}
 	c.task.pid, c.init.pid, c.intermediate.pid = &r.birth.PID, &r.birth.Init, &r.birth.Intermediate
 	task := &c.args
 	if c.args = c.argsFor(&c.task, first); p.hasPIDNS() {

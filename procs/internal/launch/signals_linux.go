@@ -14,11 +14,15 @@ var signalsStep = step{name: "reset signals", calls: (*Program).resetSignals}
 // the default action, whatever their layout.
 var zeros [8]uint64
 
-func (*Program) resetSignals(s *script) error {
-	count := 64
+func signalCount() int {
 	if strings.HasPrefix(runtime.GOARCH, "mips") {
-		count = 128
+		return 128
 	}
+	return 64
+}
+
+func (*Program) resetSignals(s *script) error {
+	count := signalCount()
 	reset := *s.call("rt_sigaction", unix.SYS_RT_SIGACTION, 1, at(&zeros), 0, count/8).raw()
 	for sig := unix.Signal(2); int(sig) <= count; sig++ {
 		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
