@@ -114,7 +114,12 @@ func TestRealOOM(t *testing.T) {
 	kib, err := strconv.Atoi(procStatus(supervisor, "RssAnon"))
 	must.NoError(t, err)
 	t.Logf("the supervisor has %d KiB of private memory", kib)
-	must.Less(t, 3<<10, kib)
+	// Where the linker puts the variables decides whether they get a transparent huge page.
+	_, huge, _ := strings.Cut(procFile(supervisor, "smaps_rollup"), "AnonHugePages:")
+	if strings.HasPrefix(strings.TrimSpace(huge), "2048 kB") {
+		kib -= 2048
+	}
+	must.Less(t, 2<<10, kib)
 
 	testenv.Eventually(t, "the trap", func() bool { return read(in.dir, "tasks/hog/stdout") == "ready" })
 	in.ok("signal", "hog", "USR1")
