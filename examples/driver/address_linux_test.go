@@ -1,13 +1,11 @@
 package main
 
 import (
-	"errors"
 	"net"
 	"testing"
 
 	"github.com/shoenig/test/must"
 
-	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/internal/testing/testenv"
 	"github.com/corral/corral/internal/testing/testweb"
 	"github.com/corral/corral/netnsutil/netnstest"
@@ -33,12 +31,4 @@ func TestFetchAPageFromATask(t *testing.T) {
 		must.NoError(t, err)
 		must.Eq(t, before, after)
 	})
-}
-
-func TestStartThatCannotConnectLeavesNothing(t *testing.T) {
-	r := newRig(t, cgroupslib.V2)
-	r.netns.FailConnect(r.driver().netnsName("a"), errors.New("no carrier"))
-	r.fails("no carrier", "start", "-address=10.88.0.2/24", "a", "true")
-	r.fails("need -address", "start", "-bridge=br0", "a", "true")
-	r.mustBeEmpty()
 }

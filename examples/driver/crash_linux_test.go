@@ -28,7 +28,7 @@ var (
 )
 
 // The workload ignores SIGTERM and leaves a daemon, so every stop has to kill.
-const stubborn = `trap '' TERM; (setsid sleep 3000 &); exec sleep 3000`
+const stubbornScript = `trap '' TERM; (setsid sleep 3000 &); exec sleep 3000`
 
 // A crasher kills the driver or a supervisor, and knows what must be left.
 type crasher struct {
@@ -98,7 +98,7 @@ func (c *crasher) plan() (args []string, name string) {
 		if c.random.IntN(2) == 0 && c.can["isolation"] {
 			args = append(args, "-isolate")
 		}
-		return append(args, name, "sh", "-c", stubborn), name
+		return append(args, name, "sh", "-c", stubbornScript), name
 	}
 	name = names[c.random.IntN(len(names))]
 	switch n := c.random.IntN(4); {

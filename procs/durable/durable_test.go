@@ -22,6 +22,7 @@ import (
 	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/cpuset"
 	"github.com/corral/corral/procs/durable"
+	"github.com/corral/corral/procs/procstest"
 )
 
 type (
@@ -42,7 +43,7 @@ type rig struct {
 
 func newRig(t *testing.T, mode cgroupslib.Mode, opts ...cgrouptest.Option) *rig {
 	r := &rig{t: t, ctx: t.Context(), cgroups: cgrouptest.New(t, mode, opts...)}
-	r.config = durable.Config{Dir: filepath.Join(t.TempDir(), "state"), Cgroups: r.cgroups.Host()}
+	r.config = durable.Config{Dir: filepath.Join(t.TempDir(), "state"), Cgroups: r.cgroups.Host(), Procs: procstest.NewHost(t).Host}
 	var err error
 	r.Store, err = durable.Open[record](r.config)
 	must.NoError(t, err)
