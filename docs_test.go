@@ -7,13 +7,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
 
+	"github.com/corral/corral/internal/testing/testcg"
 	"github.com/corral/corral/internal/testing/testenv"
+	"github.com/corral/corral/procs"
 )
 
 const module = "github.com/corral/corral"
@@ -55,7 +56,7 @@ func pages(t *testing.T) []string {
 }
 
 // Each block of Go in the manual is a whole file, and is built in a module outside
-// the checkout. The README's program is run too.
+// the checkout. The README's program and the test of a driver are run too.
 func TestManualCompiles(t *testing.T) {
 	here, err := os.Getwd()
 	must.NoError(t, err)
@@ -78,9 +79,15 @@ func TestManualCompiles(t *testing.T) {
 		}
 	}
 	goTool(t, dir, "vet", "./...")
-	if runtime.GOOS == "linux" {
-		must.StrContains(t, goTool(t, dir, "run", "./README0"), "exit code: 0 OOM-killed: false\n")
-	}
+	goTool(t, dir, "test", "./testing0")
+	t.Run("README", func(t *testing.T) {
+		testenv.Root(t)
+		testcg.Parent(t, "memory")
+		if support, _ := procs.Probe(t.Context()); !support.Isolation {
+			t.Skip("tasks cannot be isolated here")
+		}
+		must.Eq(t, "nobody\nlo\nexited with code 0\n", goTool(t, dir, "run", "./README0"))
+	})
 }
 
 func TestManualLinksLeadSomewhere(t *testing.T) {

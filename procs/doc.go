@@ -17,7 +17,12 @@
 // becomes of the caller. Without one, all that ends with the caller. A later process
 // gets the task back with [Attach] from its [Handle], or with [Recover] from
 // the directory alone. [List] and [Destroy] clean up, and [Adopt] takes on
-// processes that were started some other way.
+// processes that were started some other way. Package durable adds a driver's own records.
+//
+// # Testing
+//
+// Each function is also a method of [Host]. A driver that calls those can be tested on any
+// system, with the host in memory of package procstest.
 //
 // # What a task inherits
 //

@@ -3,11 +3,15 @@ package procs_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"io/fs"
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/corral/corral/cgroupslib"
 	"github.com/corral/corral/procs"
 )
 
@@ -55,4 +59,60 @@ func ExampleReadLog() {
 	// Output:
 	// building
 	// failed
+}
+
+// The task writes its result to a pipe of its own, descriptor 3.
+func ExampleSpec_extraFiles() {
+	result, theirs, err := os.Pipe()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer result.Close()
+	task, err := procs.Start(context.Background(), procs.Spec{
+		Argv:       []string{"sh", "-c", "umask >&3"},
+		Umask:      new(fs.FileMode(0o027)),
+		ExtraFiles: []*os.File{theirs},
+	})
+	theirs.Close()
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer task.Close()
+
+	text, err := io.ReadAll(result) // ends when the task has closed it
+	if err == nil {
+		_, err = task.Wait(context.Background())
+	}
+	fmt.Println(strings.TrimSpace(string(text)), err)
+	// Output: 0027 <nil>
+}
+
+// A job gets a second of CPU time, then SIGTERM, and five seconds later SIGKILL. This needs
+// the right to make cgroups.
+func ExampleSpec_cpuTime() {
+	ctx := context.Background()
+	host, err := cgroupslib.Detect()
+	if err != nil {
+		log.Fatal(err)
+	}
+	parent, err := host.Claim(ctx, "my-runner")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer parent.Remove(ctx) //nolint:errcheck // it is only an example's
+	spec := procs.Spec{Argv: []string{"sh", "-c", "while :; do :; done"}, CPUTime: time.Second, LimitGrace: 5 * time.Second}
+	if spec.Cgroup, err = parent.Create(ctx, "job", cgroupslib.Limits{}); err != nil {
+		log.Print(err)
+		return
+	}
+	task, err := procs.Start(ctx, spec)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer task.Close()
+
+	exit, err := task.Wait(ctx)
+	fmt.Println(exit.Reason, "after", exit.Usage.CPUTime.Value, err)
 }
