@@ -132,8 +132,7 @@ func (r *rig) start(name string, script procstest.Script, flags ...string) *proc
 	r.t.Helper()
 	r.procs.Install(name, script)
 	r.ok(slices.Concat([]string{"start"}, flags, []string{name, name})...)
-	started := r.procs.Started()
-	return started[len(started)-1]
+	return r.procs.Last()
 }
 
 func (r *rig) ps() []Status { return decode[[]Status](r.t, r.ok("ps", "-json")) }

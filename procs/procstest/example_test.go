@@ -34,7 +34,7 @@ func ExampleNewHost() {
 		log.Print(err)
 		return
 	}
-	process := host.Started()[0]
+	process := host.Last()
 	fmt.Println("started as", process.Spec().User)
 
 	host.Restart()

@@ -75,6 +75,15 @@ func (h *Host) Started() []*Process {
 	return slices.Clone(h.started)
 }
 
+// Last returns the newest of [Host.Started], or nil.
+func (h *Host) Last() *Process {
+	defer h.lock()()
+	if len(h.started) == 0 {
+		return nil
+	}
+	return h.started[len(h.started)-1]
+}
+
 // Running returns the sorted PIDs of all living processes, daemons included. Check
 // that it is empty to see that a driver leaks none.
 func (h *Host) Running() []int {
@@ -82,8 +91,9 @@ func (h *Host) Running() []int {
 	return slices.Sorted(maps.Keys(h.members))
 }
 
-// Restart plays the death of the driver, after which the test makes a new one. Every Task
-// is closed. Tasks with DieWithCaller are killed, and those with a terminal get SIGHUP.
+// Restart plays the death of the driver, between two of its calls; the test then makes a
+// new one. Every Task is closed. Tasks with DieWithCaller are killed, and those with a
+// terminal get SIGHUP.
 //
 // A task without a StateDir runs on, but its time limits lapse, its exit will be unknown,
 // and it gets SIGPIPE if it writes to anything but an *os.File.

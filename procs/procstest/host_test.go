@@ -38,11 +38,6 @@ func inBubble(t *testing.T, test func(*testing.T, *rig)) {
 	})
 }
 
-func (r *rig) last() *procstest.Process {
-	all := r.fake.Started()
-	return all[len(all)-1]
-}
-
 func fakeGroup(t *testing.T, mode cgroupslib.Mode) (*cgrouptest.Fake, *cgroupslib.Group) {
 	fake := cgrouptest.New(t, mode)
 	parent, err := fake.Host().Claim(t.Context(), "driver")
@@ -57,12 +52,12 @@ func TestFakeKeepsTime(t *testing.T) {
 		start := time.Now()
 		must.Eq(t, killed(procs.Stopped), r.stop(r.start(stubborn, procs.Spec{}), nil, time.Hour))
 		must.Eq(t, time.Hour, time.Since(start))
-		must.Eq(t, []os.Signal{syscall.SIGTERM, syscall.SIGKILL}, r.last().Signals())
+		must.Eq(t, []os.Signal{syscall.SIGTERM, syscall.SIGKILL}, r.fake.Last().Signals())
 
 		exit := r.wait(r.start(stubborn, procs.Spec{Timeout: time.Hour, LimitGrace: time.Minute, LimitSignal: os.Interrupt}))
 		must.Eq(t, killed(procs.TimedOut), endingOf(exit))
 		must.Eq(t, time.Hour+time.Minute, exit.Ended.Sub(exit.Started))
-		must.Eq(t, []os.Signal{syscall.SIGINT, syscall.SIGKILL}, r.last().Signals())
+		must.Eq(t, []os.Signal{syscall.SIGINT, syscall.SIGKILL}, r.fake.Last().Signals())
 	})
 }
 
@@ -71,7 +66,7 @@ func TestFakeShowsTheSpec(t *testing.T) {
 		r.fake.Install("web", procstest.Script{})
 		task, err := r.Start(r.ctx, procs.Spec{Argv: []string{"/usr/bin/web", "-v"}, Env: []string{"A=1"}, User: "www", Terminal: &procs.TerminalSize{}})
 		must.NoError(t, err)
-		p := r.last()
+		p := r.fake.Last()
 		must.Eq(t, task.PID(), p.PID())
 		must.Eq(t, []string{"/usr/bin/web", "-v"}, p.Spec().Argv)
 		must.NoError(t, task.Resize(procs.TerminalSize{Rows: 50}))
@@ -80,7 +75,7 @@ func TestFakeShowsTheSpec(t *testing.T) {
 
 		_, err = task.Exec(r.ctx, procs.Command{Argv: []string{"web"}, Dir: "/tmp"})
 		must.NoError(t, err)
-		spec := r.last().Spec()
+		spec := r.fake.Last().Spec()
 		must.Eq(t, "www /tmp [A=1]", fmt.Sprint(spec.User, " ", spec.Dir, " ", spec.Env))
 
 		support, err := r.Probe(r.ctx)
@@ -105,7 +100,7 @@ func TestFakeFailsAtAStep(t *testing.T) {
 
 func TestFakeRestart(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
-		start := func(spec procs.Spec) (*procs.Task, *procstest.Process) { return r.start(idles, spec), r.last() }
+		start := func(spec procs.Spec) (*procs.Task, *procstest.Process) { return r.start(idles, spec), r.fake.Last() }
 		supervised, _ := start(procs.Spec{StateDir: r.path("state"), Timeout: time.Hour})
 		plain, orphan := start(procs.Spec{Timeout: time.Hour})
 		_, bound := start(procs.Spec{DieWithCaller: true})
@@ -156,9 +151,9 @@ func TestFakeReboot(t *testing.T) {
 func TestFakeLosesItsSupervisor(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		task := r.start(idles, procs.Spec{StateDir: r.path("state")})
-		r.last().KillSupervisor()
+		r.fake.Last().KillSupervisor()
 		must.Eq(t, procs.ByTree, task.Containment())
-		r.last().Exit(3)
+		r.fake.Last().Exit(3)
 		must.Eq(t, -1, r.wait(task).Code)
 		_, err := r.Recover(r.ctx, r.path("state"))
 		must.ErrorIs(t, err, procs.ErrGone)
@@ -183,7 +178,7 @@ func TestFakeDatesOOMKills(t *testing.T) {
 		for _, mode := range []cgroupslib.Mode{cgroupslib.V1, cgroupslib.V2} {
 			cgroups, g := fakeGroup(t, mode)
 			task := r.start(idles, procs.Spec{Cgroup: g})
-			r.last().SetMemory(32 << 20)
+			r.fake.Last().SetMemory(32 << 20)
 			cgroups.OOMKill(g)
 			exit := r.wait(task)
 			must.True(t, exit.OOMKilled)
@@ -191,10 +186,10 @@ func TestFakeDatesOOMKills(t *testing.T) {
 
 			for later, want := range map[time.Duration]procs.Reason{time.Second / 2: procs.OutOfMemory, 2 * time.Second: procs.Exited} {
 				task = r.start(idles, procs.Spec{Cgroup: g})
-				shell := r.last()
+				shell := r.fake.Last()
 				_, err := task.Exec(r.ctx, procs.Command{Argv: r.argv(idles)})
 				must.NoError(t, err)
-				r.last().OOMKill()
+				r.fake.Last().OOMKill()
 				time.Sleep(later)
 				shell.Exit(137)
 				must.Eq(t, ending{137, 0, want}, endingOf(r.wait(task)))
