@@ -22,7 +22,7 @@ describe() {
 	5.10-v2 | 5.10-v1 | 5.10-hybrid) kernel=5.10 suite=bullseye ;;
 	newest-v2) kernel=newest suite=trixie-backports ;;
 	arm64-v2 | arm64-v1) kernel=arm64 suite=bookworm arch=arm64 purpose=${as_ci:+arm64} cpus=2 ;;
-	systemd) purpose=$1 cpus=2 ;;
+	systemd) purpose=$1 cpus=8 ;;
 	systemd-hybrid) purpose=$1 cpus=2 layout=systemd args=systemd.unified_cgroup_hierarchy=0 ;;
 	nomemory) purpose=$1 layout=v2 args=cgroup_disable=memory ;;
 	*) die "unknown guest $1: see .ci/vm -h" ;;
