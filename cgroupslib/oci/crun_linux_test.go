@@ -114,6 +114,9 @@ func TestCrunAgrees(t *testing.T) {
 	if _, err := exec.LookPath("crun"); err != nil {
 		t.Skip("needs crun")
 	}
+	if testcg.Host(t).Mode() == cgroupslib.Hybrid {
+		t.Skip("crun 1.8 refuses the hybrid layout")
+	}
 	k := testcg.On(t, testcg.Host(t))
 	cases := []struct{ name, spec, sees string }{
 		{"limits", `{
