@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -61,7 +62,9 @@ func ExampleScript() {
 	host.Install("web", procstest.Script{
 		IgnoreSignals: true,
 		Run: func(ctx context.Context, p *procstest.Process) int {
-			fmt.Fprintln(p.Stdout(), "shutting down:", p.NextSignal(ctx))
+			if p.NextSignal(ctx) == syscall.SIGTERM {
+				fmt.Fprintln(p.Stdout(), "shutting down")
+			}
 			return 0
 		},
 	})
@@ -76,6 +79,6 @@ func ExampleScript() {
 	fmt.Print(out.String())
 	fmt.Println(exit.Reason, exit.Code, err)
 	// Output:
-	// shutting down: terminated
+	// shutting down
 	// stopped 0 <nil>
 }
