@@ -109,6 +109,9 @@ func documented(file string, r oci.Resources, ours, theirs map[string]string) bo
 	return false
 }
 
+// Linux 5.10 lists offline CPUs as allowed for a process that has no cpuset of its own.
+//
+//ci:cpus 8
 func TestCrunAgrees(t *testing.T) {
 	testenv.Guest(t)
 	if _, err := exec.LookPath("crun"); err != nil {
