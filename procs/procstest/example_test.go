@@ -63,7 +63,7 @@ func ExampleScript() {
 		IgnoreSignals: true,
 		Run: func(ctx context.Context, p *procstest.Process) int {
 			if p.NextSignal(ctx) == syscall.SIGTERM {
-				fmt.Fprintln(p.Stdout(), "shutting down")
+				_, _ = fmt.Fprintln(p.Stdout(), "shutting down")
 			}
 			return 0
 		},
