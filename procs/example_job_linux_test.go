@@ -101,7 +101,7 @@ func ExampleSpec_cpuTime() {
 		log.Fatal(err)
 	}
 	defer parent.Remove(ctx) //nolint:errcheck // it is only an example's
-	spec := procs.Spec{Argv: []string{"sh", "-c", "while :; do :; done"}, CPUTime: time.Second, LimitGrace: 5 * time.Second}
+	spec := procs.Spec{Argv: []string{"sh", "-c", "while :; do :; done"}, CPUTime: time.Second, TimeLimitGrace: 5 * time.Second}
 	if spec.Cgroup, err = parent.Create(ctx, "job", cgroupslib.Limits{}); err != nil {
 		log.Print(err)
 		return

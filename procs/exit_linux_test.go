@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/corral/corral/cgroupslib"
+	"github.com/corral/corral/cgroupslib/cgrouptest"
 	"github.com/corral/corral/internal/testing/shortage"
 	"github.com/corral/corral/internal/testing/testcg"
 	"github.com/corral/corral/internal/testing/testenv"
@@ -145,6 +146,12 @@ func TestOldOOMKillDoesNotCount(t *testing.T) {
 		start(t, procs.Spec{Argv: sleeper(), Cgroup: crowd, IfOccupied: procs.Share})
 	}
 	survivor("")
+	// A supervisor cannot see a fake cgroup, so there the caller keeps the time.
+	fake := cgrouptest.New(t, cgroupslib.V2)
+	unseen := testcg.On(t, fake.Host(), "memory").Create("task", cgroupslib.Limits{MemoryMax: cgroupslib.Max(8 << 20)})
+	fake.AddProcess(unseen)
+	tasks = append(tasks, start(t, procs.Spec{Argv: sleeper(), Cgroup: unseen, IfOccupied: procs.Share, StateDir: stateDir(t)}))
+	fake.OOMKill(unseen)
 
 	time.Sleep(time.Duration(rounds(4, 3, 3)) * time.Second) // the rule is about time
 	for _, task := range tasks {

@@ -80,6 +80,7 @@ func testFake(t *testing.T, fake *cgrouptest.Fake, spec procs.Spec) {
 		limited.CPUTime, limited.StateDir = time.Hour, stateDir(t)
 		_, err := procs.Start(ctx, limited)
 		must.ErrorContains(t, err, "the supervisor cannot read the cgroup")
+		must.ErrorIs(t, err, cgroupslib.ErrUnavailable)
 	}
 
 	// A failure at the very last step is rolled back too.

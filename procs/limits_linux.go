@@ -11,8 +11,8 @@ import (
 
 // limits returns the time limits of a spec that has been checked.
 func (s *Spec) limits() job.Limits {
-	limits := job.Limits{Timeout: s.Timeout, CPUTime: s.CPUTime, Signal: syscall.SIGTERM, Grace: s.LimitGrace}
-	if sig, ok := s.LimitSignal.(syscall.Signal); ok {
+	limits := job.Limits{Timeout: s.Timeout, CPUTime: s.CPUTime, Signal: syscall.SIGTERM, Grace: s.TimeLimitGrace}
+	if sig, ok := s.TimeLimitSignal.(syscall.Signal); ok {
 		limits.Signal = sig
 	}
 	return limits

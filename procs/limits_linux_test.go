@@ -59,15 +59,15 @@ func TestTimeoutSparesASuccessor(t *testing.T) {
 func TestLimitGrace(t *testing.T) {
 	eachContainment(t, func(t *testing.T, spec procs.Spec) {
 		t.Parallel()
-		spec.Timeout, spec.LimitGrace, spec.LimitSignal = aWhile(), forever, unix.SIGUSR1
+		spec.Timeout, spec.TimeLimitGrace, spec.TimeLimitSignal = aWhile(), forever, unix.SIGUSR1
 		spec.Argv = sh(onUSR1("exit 0"))
 		must.Eq(t, "timed_out 0", why(agreed(t, start(t, spec), spec.StateDir)))
 
-		spec.LimitGrace, spec.LimitSignal = 100*time.Millisecond, nil
+		spec.TimeLimitGrace, spec.TimeLimitSignal = 100*time.Millisecond, nil
 		spec.Argv, spec.IfOccupied = sh("exec "+stubborn), procs.Evict
 		exit := wait(t, start(t, spec))
 		must.Eq(t, "timed_out 137", why(exit))
-		must.GreaterEq(t, spec.Timeout+spec.LimitGrace, exit.Ended.Sub(exit.Started))
+		must.GreaterEq(t, spec.Timeout+spec.TimeLimitGrace, exit.Ended.Sub(exit.Started))
 	})
 }
 
@@ -105,7 +105,7 @@ func TestLimitsAndLogsWithNoDriver(t *testing.T) {
 }
 
 func TestBadLimits(t *testing.T) {
-	for _, spec := range []procs.Spec{{Timeout: -1}, {CPUTime: -1}, {LimitGrace: -1}, {LimitSignal: os.Interrupt}, {LimitSignal: unix.Signal(999), LimitGrace: 1}} {
+	for _, spec := range []procs.Spec{{Timeout: -1}, {CPUTime: -1}, {TimeLimitGrace: -1}, {TimeLimitSignal: os.Interrupt}, {TimeLimitSignal: unix.Signal(999), TimeLimitGrace: 1}} {
 		spec.Argv = sleeper()
 		mustFail(t, t.Context(), spec, "check spec", fs.ErrInvalid)
 	}

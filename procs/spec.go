@@ -62,10 +62,10 @@ type Spec struct {
 	// count toward it, and so does a task that joins later with [Share].
 	Timeout, CPUTime time.Duration
 
-	// LimitGrace, if not zero, puts off that kill. All the processes first get
-	// LimitSignal, or SIGTERM if it is nil, and then this long to end.
-	LimitGrace  time.Duration
-	LimitSignal os.Signal
+	// TimeLimitGrace, if not zero, puts off that kill. All the processes first get
+	// TimeLimitSignal, or SIGTERM if it is nil, and then this long to end.
+	TimeLimitGrace  time.Duration
+	TimeLimitSignal os.Signal
 
 	// ExtraFiles become descriptors 3 and up; a nil one leaves its number closed.
 	// There may be 1,000. Close them after Start: neither the caller's Task nor a

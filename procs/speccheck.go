@@ -58,14 +58,14 @@ func (s *Spec) checkSupervised() error {
 }
 
 func (s *Spec) checkTimeLimits() error {
-	if s.Timeout < 0 || s.CPUTime < 0 || s.LimitGrace < 0 {
-		return invalid("Timeout (%v), CPUTime (%v) and LimitGrace (%v) must not be negative", s.Timeout, s.CPUTime, s.LimitGrace)
+	if s.Timeout < 0 || s.CPUTime < 0 || s.TimeLimitGrace < 0 {
+		return invalid("Timeout (%v), CPUTime (%v) and TimeLimitGrace (%v) must not be negative", s.Timeout, s.CPUTime, s.TimeLimitGrace)
 	}
-	if s.LimitSignal != nil {
-		if _, err := checkSignal(s.LimitSignal); err != nil {
-			return fmt.Errorf("LimitSignal: %w", err)
-		} else if s.LimitGrace == 0 {
-			return invalid("LimitSignal needs a LimitGrace")
+	if s.TimeLimitSignal != nil {
+		if _, err := checkSignal(s.TimeLimitSignal); err != nil {
+			return fmt.Errorf("TimeLimitSignal: %w", err)
+		} else if s.TimeLimitGrace == 0 {
+			return invalid("TimeLimitSignal needs a TimeLimitGrace")
 		}
 	}
 	return nil

@@ -66,7 +66,7 @@ func newKernelTask(record *taskstate.Task, cgroup *cgfs.Group, main, supervisor 
 		t.family.SetInit(*record.Init)
 	}
 	t.monitor = job.Monitor{Task: record, Cgroup: cgroup, Main: main, Family: &t.family}
-	t.monitor.Start(supervisor == nil)
+	t.monitor.Start(supervisor == nil || !cgroup.Reachable())
 	return t
 }
 

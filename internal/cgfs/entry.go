@@ -141,6 +141,13 @@ func (h *Handle) checkEntry() error {
 	return fmt.Errorf("%s passes %s on to its children: %w", h.Dir(), enabled, ErrInternalProcesses)
 }
 
+// Reachable reports whether another process, such as a supervisor, can open all of the
+// group. It is true of a nil one.
+func (g *Group) Reachable() bool {
+	nodes := g.Nodes()
+	return len(nodes) == 0 || len(nodes[0].Hierarchy.FS.JoinedByChild(nodes)) == len(nodes)
+}
+
 // Nodes returns the cgroups that the new process is to join before its program runs.
 func (e *Entry) Nodes() []Node { return e.nodes[0].Hierarchy.FS.JoinedByChild(e.nodes) }
 

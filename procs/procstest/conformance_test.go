@@ -369,7 +369,7 @@ func TestBothTimeOut(t *testing.T) {
 			task := r.start(idles, spec)
 			must.Eq(t, killed(procs.TimedOut), endingOf(r.wait(task)))
 			must.Eq(t, killed(procs.TimedOut), r.stop(task, nil, 0))
-			spec.LimitGrace = time.Hour
+			spec.TimeLimitGrace = time.Hour
 			must.Eq(t, terminated(procs.TimedOut), endingOf(r.wait(r.start(idles, spec))))
 		}
 	})

@@ -19,7 +19,7 @@ type ending struct {
 	orphan  bool             // the parent has died
 	why     taskstate.Reason // it is being ended
 	killed  bool             // the driver has sent it SIGKILL
-	timer   *time.Timer      // of the Timeout, and then of the LimitGrace
+	timer   *time.Timer      // of the Timeout, and then of the TimeLimitGrace
 	reached bool             // a time limit
 
 	judged chan struct{} // closed once exit is set and recorded
@@ -152,15 +152,15 @@ func (p *Process) reach(why procs.Reason) {
 		if p.timer != nil {
 			p.timer.Stop()
 		}
-		if p.spec.LimitGrace > 0 {
-			p.timer = time.AfterFunc(p.spec.LimitGrace, kill)
+		if p.spec.TimeLimitGrace > 0 {
+			p.timer = time.AfterFunc(p.spec.TimeLimitGrace, kill)
 		}
 	}
 	unlock()
-	sig, named := p.spec.LimitSignal.(syscall.Signal)
+	sig, named := p.spec.TimeLimitSignal.(syscall.Signal)
 	switch {
 	case late:
-	case p.spec.LimitGrace == 0:
+	case p.spec.TimeLimitGrace == 0:
 		kill()
 	case named:
 		all.signalAll(sig)

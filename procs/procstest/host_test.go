@@ -54,7 +54,7 @@ func TestFakeKeepsTime(t *testing.T) {
 		must.Eq(t, time.Hour, time.Since(start))
 		must.Eq(t, []os.Signal{syscall.SIGTERM, syscall.SIGKILL}, r.fake.Last().Signals())
 
-		exit := r.wait(r.start(stubborn, procs.Spec{Timeout: time.Hour, LimitGrace: time.Minute, LimitSignal: os.Interrupt}))
+		exit := r.wait(r.start(stubborn, procs.Spec{Timeout: time.Hour, TimeLimitGrace: time.Minute, TimeLimitSignal: os.Interrupt}))
 		must.Eq(t, killed(procs.TimedOut), endingOf(exit))
 		must.Eq(t, time.Hour+time.Minute, exit.Ended.Sub(exit.Started))
 		must.Eq(t, []os.Signal{syscall.SIGINT, syscall.SIGKILL}, r.fake.Last().Signals())

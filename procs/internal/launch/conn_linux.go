@@ -52,7 +52,7 @@ type failure struct {
 
 var kinds = []error{
 	ErrDied, ErrBusy, cgfs.ErrGone, cgfs.ErrInternalProcesses, proc.ErrGone, exec.ErrNotFound, errors.ErrUnsupported,
-	fs.ErrInvalid, fs.ErrPermission, fs.ErrNotExist, unix.E2BIG,
+	fs.ErrInvalid, fs.ErrPermission, fs.ErrNotExist, unix.E2BIG, cgfs.ErrUnavailable,
 }
 
 func newFailure(err error) (f failure) {

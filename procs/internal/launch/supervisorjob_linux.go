@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -44,7 +43,7 @@ func (s *supervisor) takeJob(p *Program, config *supervision) error {
 		// A cgroup that is gone has nobody to kill, and the task will fail to enter it.
 		err = cgfs.IgnoreGone(err)
 	} else if err != nil {
-		err = fmt.Errorf("CPUTime cannot be enforced, as the supervisor cannot read the cgroup: %w", err)
+		err = cgfs.Unavailablef("CPUTime cannot be enforced, as the supervisor cannot read the cgroup: %w", err)
 	}
 	return Fail(StepCgroup, err)
 }
