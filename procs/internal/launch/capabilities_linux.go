@@ -10,7 +10,6 @@ import (
 	"github.com/corral/corral/procs/sandbox"
 )
 
-
 var (
 	// Shrinking the bounding set takes CAP_SETPCAP, so it comes before a change of user.
 	boundingSetStep = step{StepSandbox, (*Program).checkCapabilities, (*Program).shrinkBoundingSet}

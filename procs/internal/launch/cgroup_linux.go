@@ -14,7 +14,6 @@ import (
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
-
 var cgroupStep = step{name: StepCgroup, calls: (*Program).joinCgroup}
 
 // Cgroup is where a program runs. The child opens the files to join through, so the

@@ -12,7 +12,6 @@ import (
 	"github.com/corral/corral/internal/errs"
 )
 
-
 const maxExtraFiles = 1000
 
 var (

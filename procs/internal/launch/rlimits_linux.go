@@ -11,7 +11,6 @@ import (
 	"github.com/corral/corral/procs/internal/vfork"
 )
 
-
 // Raising a limit may need privilege. Lowering one waits until the end, since the
 // steps between might not fit.
 var (
