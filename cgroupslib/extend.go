@@ -3,6 +3,7 @@ package cgroupslib
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 
@@ -13,10 +14,12 @@ import (
 // Extend returns g with a cgroup of the caller's in each v1 hierarchy where it has none. A
 // scheduler makes a task's cgroup in only some, such as Nomad in neither pids nor devices,
 // and a limit in any other is [ErrUnavailable]. Use the result in place of g, before the
-// task starts. If g lacks nothing, as on v2, it is g, and parent may be nil.
+// task starts. It is borrowed if g is. If g lacks nothing, as on v2, it is g, and parent may
+// be nil.
 //
 // The cgroups are children of parent, which must be owned, and have the given name, which
-// must be the task's alone. Those that exist are used again, with the limits that they have.
+// must be the task's alone. Those that an earlier Extend left are used again, with the limits
+// that they have; any other child of that name is an error that matches fs.ErrExist.
 // [Group.Retract] removes them. After a crash, parent's [Group.Reconcile] does.
 func (g *Group) Extend(ctx context.Context, parent *Group, name string) (*Group, error) {
 	extended, err := extend(ctx, g.seam(), parent.seam(), name)
@@ -42,6 +45,9 @@ func extend(ctx context.Context, g, parent *cgfs.Group, name string) (*cgfs.Grou
 	case !parent.Owned():
 		return nil, parent.Wrap("use", ErrBorrowed)
 	}
+	if err := checkNotTaken(g, parent, name); err != nil {
+		return nil, err
+	}
 	var made []cgfs.Node
 	for _, n := range parent.Nodes() {
 		if n.Shared || !lacks(n.Hierarchy) {
@@ -65,9 +71,25 @@ func extend(ctx context.Context, g, parent *cgfs.Group, name string) (*cgfs.Grou
 	return g, nil
 }
 
+// checkNotTaken refuses a child of parent that is a group in its own right, whose processes
+// would be killed as g's. It has a cgroup where g has another, which Extend never makes.
+func checkNotTaken(g, parent *cgfs.Group, name string) error {
+	child, err := parent.Child(name)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrGone) {
+		return nil
+	}
+	for _, n := range child.Nodes() {
+		if own, err := g.Node(n.Hierarchy.Controllers); err == nil && !n.Shared && own.ID != n.ID {
+			return fmt.Errorf("%s is another group's: %w", n.Dir(), fs.ErrExist)
+		}
+	}
+	return err
+}
+
 // Retract removes the cgroups that [Group.Extend] added to g, and kills what is still in
-// them. G may also be the cgroup of a task that was recovered. Retract does nothing to any
-// other group, a nil one included, or a second time.
+// them, so call it before a later task is extended under the same name. The group may be that
+// of a task that was recovered. Retract does nothing to any other group, a nil one included,
+// or a second time.
 func (g *Group) Retract(ctx context.Context) error {
 	return g.do(ctx, "retract", func(g *cgfs.Group, ctx context.Context) error {
 		var added []cgfs.Node

@@ -108,7 +108,10 @@ func (g *Group) Open(c Controller) (*Handle, error) {
 // and attributes and, if the group is borrowed, decides who its members are.
 func (g *Group) Primary() (Node, error) {
 	nodes := g.Nodes()
-	i := slices.IndexFunc(nodes, func(n Node) bool { return !n.Shared && n.Path != "/" })
+	i := slices.IndexFunc(nodes, func(n Node) bool { return !n.Shared && !n.Added && n.Path != "/" })
+	if i < 0 {
+		i = slices.IndexFunc(nodes, func(n Node) bool { return !n.Shared && !n.Added })
+	}
 	if i < 0 {
 		i = slices.IndexFunc(nodes, func(n Node) bool { return !n.Shared })
 	}

@@ -23,7 +23,8 @@ type Node struct {
 	// A Shared node is joined by the group's tasks along with strangers. It is
 	// never counted, signalled, frozen or removed through the group.
 	Shared bool
-	// An Added node is one that cgroupslib's Extend gave to a group. It is owned.
+	// An Added node is one that cgroupslib's Extend gave to a group. It is owned, but is the
+	// primary only if no other can be, so that a borrowed group stays borrowed.
 	Added bool
 }
 
