@@ -108,6 +108,8 @@ func TestReconcilesReportAlike(t *testing.T) {
 			t.Helper()
 			got, err := r.reconcile(t.Context(), wanted, p)
 			must.NoError(t, err)
+			must.MapEmpty(t, got.Failed)
+			got.Failed = nil
 			must.Eq(t, want, got)
 		}
 		list := strings.Fields

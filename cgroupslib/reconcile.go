@@ -28,9 +28,9 @@ func KillInUse() ReconcileOption { return func(c *reconcileConfig) { c.Kill = tr
 // recorded it as wanted yet. The default is a minute.
 func WithGrace(d time.Duration) ReconcileOption { return func(c *reconcileConfig) { c.Grace = d } }
 
-// A Report says what one reconcile did, by the children's names. Each list is sorted, no name is
-// in two places, and a field with nothing to report is nil. It converts to netnsutil.Report,
-// whose fields mean the same.
+// A Report says what one reconcile did, by the children's names. Each list is sorted, or nil if
+// it is empty, and no name is in two places. It converts to netnsutil.Report, whose fields mean
+// the same.
 type Report struct {
 	// Removed were not wanted, and are gone (in a dry run, would be).
 	Removed []string

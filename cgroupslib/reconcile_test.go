@@ -46,7 +46,7 @@ func TestReconcile(t *testing.T) {
 		must.NoError(t, err)
 		must.ErrorIs(t, failure(borrowed.Reconcile(ctx, wanted, now)), cgroupslib.ErrBorrowed)
 
-		want := cgroupslib.Report{Removed: []string{"leaked"}, Kept: []string{"starting", "wanted"}, InUse: []string{"busy"}, Missing: []string{"lost"}}
+		want := cgroupslib.Report{Removed: []string{"leaked"}, Kept: []string{"starting", "wanted"}, InUse: []string{"busy"}, Missing: []string{"lost"}, Failed: map[string]error{}}
 		for _, dry := range []cgroupslib.ReconcileOption{cgroupslib.DryRun(), nil} {
 			must.Eq(t, all, childrenOf(t, k.Parent))
 			report, err = k.Parent.Reconcile(ctx, wanted, now, dry)

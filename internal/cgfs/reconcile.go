@@ -42,7 +42,8 @@ type Pass struct {
 
 // Run makes the pass.
 func (p Pass) Run(ctx context.Context, wanted reconcile.Wanted) (reconcile.Report, error) {
-	return reconcile.Pass[[]Candidate]{
+	settled := false
+	report, err := reconcile.Pass[[]Candidate]{
 		Policy: reconcile.Policy(p.Policy),
 		List:   p.List,
 		// This is laxer than CheckName, since others may have made the child.
@@ -53,9 +54,14 @@ func (p Pass) Run(ctx context.Context, wanted reconcile.Wanted) (reconcile.Repor
 			return nil
 		},
 		Settle: func(before []Candidate, wanted []string) (map[string]reconcile.Result, error) {
+			settled = true
 			return p.settle(ctx, before, wanted)
 		},
 	}.Run(ctx, wanted)
+	if settled && report.Failed == nil {
+		report.Failed = map[string]error{} // released programs may add to it, or compare it
+	}
+	return report, err
 }
 
 func (p Pass) settle(ctx context.Context, before []Candidate, wanted []string) (map[string]reconcile.Result, error) {
