@@ -10,8 +10,12 @@
 //   - [github.com/corral/corral/backoff] has capped exponential delays and retries.
 //
 // Their sub-packages have what only some drivers need: isolation and seccomp filters, device
-// rules, pressure events, systemd, OCI and Nomad conversions, veth pairs and CNI. Those whose
-// names end in "test" have fakes, so that a driver can be tested without root or Linux.
+// rules, pressure events, systemd, OCI and Nomad conversions, veth pairs and CNI.
+// [github.com/corral/corral/procs/durable] keeps a driver's tasks through a crash.
+//
+// Those whose names end in "test" have fakes, so that a driver can be tested without root or
+// Linux. One that runs its tasks through a procs.Host gets a host in memory from
+// [github.com/corral/corral/procs/procstest].
 //
 // It is not a container runtime: it has no images, daemon or scheduler.
 //

@@ -5,7 +5,8 @@
 // kernel's rules (ranges, write order, EBUSY, missing controllers), and one suite of
 // tests holds it and real kernels to the same behaviour. A test can read what was
 // written, set usage, trigger an OOM kill, inject an errno and reboot. Packages cpuset and
-// oomscore work on it, and on Linux procs.Start and procs.Attach accept its groups.
+// oomscore work on it. The fake host of procstest runs its tasks in these groups, and on
+// Linux procs.Start and procs.Attach accept them too.
 // Each fake is independent, so tests may run in parallel, and under testing/synctest.
 //
 // # What a fake does not do

@@ -10,7 +10,7 @@ import (
 
 // Without returns the rules less all access to some devices. A device is a path, such as
 // "/dev/tty", or a kind and numbers, such as "c 5:0" or "c 136:*". One that the rules do not
-// allow changes nothing.
+// allow changes nothing, but a path must lead to a device.
 //
 // A list can only allow, so one device cannot be taken out of a range such as "c 136:*":
 // the error then matches fs.ErrInvalid.

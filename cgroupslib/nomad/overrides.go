@@ -26,9 +26,9 @@ type Overrides struct {
 // that Nomad made, if there is one. An override that cannot be used is an error, as for
 // [cgroupslib.Host.OpenAt].
 //
-// Shared reports that an override limits, counts or tracks the task, and so that others may
-// arrive in the group. Start the task with procs.Share then, or stopping it kills them. Any
-// limit that is set in such a cgroup binds them too.
+// The result shared is true if an override limits, counts or tracks the task, so that others
+// may arrive in the group. Start the task with procs.Share then, or stopping it kills them.
+// Any limit that is set in such a cgroup binds them too.
 func OpenWith(host *cgroupslib.Host, task Task, overrides Overrides) (g *cgroupslib.Group, shared bool, err error) {
 	loc := overrides.location()
 	if loc.V2 == "" && len(loc.V1) == 0 {
