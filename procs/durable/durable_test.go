@@ -314,6 +314,33 @@ func TestDamagedRecords(t *testing.T) {
 	r.mustBeEmpty()
 }
 
+func TestAFailureToFindTheParentAgainKillsNothing(t *testing.T) {
+	onEachHost(t, func(t *testing.T, r *rig) {
+		g := r.add("a")
+		must.NoError(t, os.Remove(r.file("parent.json")))
+		ended, cancel := context.WithCancel(r.ctx)
+		cancel()
+		must.ErrorIs(t, r.Update(r.ctx, func(tx *tx) error { return failure(tx.Parent(ended)) }), context.Canceled)
+		must.True(t, occupied(g))
+
+		r.update(func(tx *tx) error { return failure(tx.Parent(r.ctx)) })
+		must.True(t, occupied(g))
+		must.NoError(t, r.remove("a"))
+		r.mustBeEmpty()
+	})
+}
+
+func TestSeveralTasksArePreparedBeforeAnyStarts(t *testing.T) {
+	onEachHost(t, func(t *testing.T, r *rig) {
+		r.update(func(tx *tx) error {
+			first, err := tx.Prepare(r.ctx, "a", none, nil)
+			must.NoError(t, err)
+			must.NoError(t, failure(tx.Prepare(r.ctx, "b", none, nil)))
+			return failure(first.SupervisorCgroup.Procs())
+		})
+	})
+}
+
 func TestUpdatesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, cgroupslib.V2)

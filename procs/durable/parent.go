@@ -87,8 +87,15 @@ func openPartition(ctx context.Context, group *cgroupslib.Group) (Parent, error)
 // a process in another cgroup would never find.
 func (s state) claimParent(ctx context.Context) (Parent, error) {
 	var group *cgroupslib.Group
+	var exists bool
 	loc, err := s.placeParent()
 	if err == nil {
+		// One whose record was lost may have tasks. Recorded as not ready, it would be removed
+		// with them after a failure or a crash.
+		_, err = s.Cgroups.ClaimLocation(s.id(), cgroupslib.At(loc), cgroupslib.Existing())
+		exists, err = err == nil, ignore(err, fs.ErrNotExist)
+	}
+	if err == nil && !exists {
 		err = s.saveParent(loc, false)
 	}
 	if err == nil {

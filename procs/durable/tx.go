@@ -24,6 +24,8 @@ type Tx[R any] struct {
 	parent  *Parent  // nil until findParent has succeeded
 	retire  bool     // the parent is to be removed at the end, if no task is left
 	unsaved []string // the tasks that were prepared, and have no record yet
+
+	supervisors *cgroupslib.Group // found once: a second look could replace that of an earlier Spec
 }
 
 var errClosedTx = errs.Invalidf("the Tx is used outside its Update")
@@ -127,7 +129,9 @@ func (tx *Tx[R]) Prepare(ctx context.Context, name string, limits cgroupslib.Lim
 	}
 	spec := procs.Spec{StateDir: tx.state.procsDir(name)}
 	if spec.Cgroup, err = p.create(ctx, cgroupName(name), limits, pick); err == nil {
-		spec.SupervisorCgroup, err = p.supervisors(ctx)
+		if spec.SupervisorCgroup = tx.supervisors; tx.supervisors == nil {
+			spec.SupervisorCgroup, err = p.supervisors(ctx)
+		}
 	}
 	if err == nil {
 		err = os.Mkdir(tx.state.taskDir(name), 0o700)
@@ -135,7 +139,7 @@ func (tx *Tx[R]) Prepare(ctx context.Context, name string, limits cgroupslib.Lim
 	if err != nil {
 		return procs.Spec{}, errs.Join(err, tx.clear(ctx, name))
 	}
-	tx.unsaved = append(tx.unsaved, name)
+	tx.unsaved, tx.supervisors = append(tx.unsaved, name), spec.SupervisorCgroup
 	return spec, nil
 }
 
