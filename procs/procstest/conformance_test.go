@@ -1,6 +1,7 @@
 package procstest_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -226,6 +227,37 @@ func TestBothReportAWriterThatFails(t *testing.T) {
 		exit, err := r.start(exits3, procs.Spec{Stdout: brokenWriter{}}).Wait(r.ctx)
 		must.ErrorIs(t, err, io.ErrShortWrite)
 		must.Eq(t, 3, exit.Code)
+	})
+}
+
+func TestBothEndATaskWhoseOutputIsFull(t *testing.T) {
+	if runtime.GOOS == "windows" || runtime.GOOS == "js" {
+		t.Skip("a stream cannot be an os.Pipe here")
+	}
+	floods := program{"exec cat /dev/zero", run(func(_ context.Context, p *procstest.Process) int {
+		_, _ = p.Stdout().Write(make([]byte, 4<<20))
+		return 0
+	})}
+	onBoth(t, func(t *testing.T, r *rig) {
+		unread, pipe, err := os.Pipe()
+		must.NoError(t, err)
+		defer unread.Close()
+		task := r.start(floods, procs.Spec{Stdout: pipe})
+		must.NoError(t, pipe.Close())
+		_, err = unread.Read(make([]byte, 1))
+		must.NoError(t, err)
+		must.NoError(t, task.Signal(os.Kill))
+		must.Eq(t, killed(procs.Signaled), endingOf(r.wait(task)))
+	})
+}
+
+func TestBothLeaveABufferAloneAfterWait(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		in := bytes.NewBuffer(make([]byte, 4<<20))
+		task := r.start(copies, procs.Spec{Stdin: in})
+		r.stop(task, os.Kill, 0)
+		r.wait(task)
+		in.Reset() // a read that is still under way fails the test with -race
 	})
 }
 
@@ -501,6 +533,17 @@ func TestBothStopAllThatIsInTheirCgroup(t *testing.T) {
 		must.Zero(t, r.count(adopted))
 		_, err = r.Adopt(r.ctx, procs.Process{}, g)
 		must.ErrorIs(t, err, procs.ErrGone)
+	})
+}
+
+func TestBothNeedTheSupervisorsCgroup(t *testing.T) {
+	inCgroups(t, func(t *testing.T, r *rig, k *testcg.Kernel) {
+		g := k.Create("supervisors", cgroupslib.Limits{})
+		must.NoError(t, g.Remove(r.ctx))
+		_, err := r.Start(r.ctx, procs.Spec{Argv: r.argv(idles), StateDir: r.path("state"), SupervisorCgroup: g})
+		must.ErrorIs(t, err, cgroupslib.ErrGone)
+		must.ErrorContains(t, err, "run supervisor")
+		must.DirNotExists(t, r.path("state"))
 	})
 }
 

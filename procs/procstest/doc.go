@@ -26,6 +26,11 @@
 // only the main process of one of the Host's tasks. On Windows a stream cannot be an
 // os.Pipe, and Task.ForwardSignals needs Linux.
 //
+// A supervisor is no process, so SupervisorCgroup stays empty. The owner and mode of a
+// StateDir are not checked. Streams have no buffer: Stdin is read only when the script reads,
+// and a failure to read it goes to the script and not to Wait. Under synctest use io.Pipe,
+// since a wait on an os.Pipe holds up the clock, and close it before the test ends.
+//
 // # Real workloads
 //
 // [New] turns a [Behavior] into a command line. Start it with the code under

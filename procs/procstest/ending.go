@@ -103,7 +103,8 @@ func (p *Process) judge(oomKills int, recentOOM bool) {
 
 // finish hands the exit to the tasks that wait for it, once the output has arrived.
 func (p *Process) finish() {
-	err := p.streams.flush()
+	p.liftIfOver()
+	err := p.streams.flush(p.host.over)
 	unlock := p.host.lock()
 	for _, t := range p.tasks {
 		t.exit, t.exitErr = p.exit, err
@@ -166,6 +167,18 @@ func (p *Process) reach(why procs.Reason) {
 		all.signalAll(sig)
 	default:
 		all.signalAll(syscall.SIGTERM)
+	}
+}
+
+// liftIfOver ends the time limits of a task that has no process left.
+func (p *Process) liftIfOver() {
+	left := len(p.whole().members()) > 0
+	if !left && owns(p.record, p.cgroup) {
+		left, _ = p.cgroup.Populated() // one that is gone is empty
+	}
+	defer p.host.lock()()
+	if !left && p.timer != nil {
+		p.timer.Stop()
 	}
 }
 

@@ -18,7 +18,8 @@ import (
 // exampleT stands in for a *testing.T.
 type exampleT struct{ testing.TB }
 
-func (exampleT) Cleanup(func()) {}
+func (exampleT) Cleanup(func())  {}
+func (exampleT) TempDir() string { return "" }
 
 // A task ends while its driver is down, and the next driver learns how.
 func ExampleNewHost() {

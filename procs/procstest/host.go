@@ -29,6 +29,11 @@ type Host struct {
 	// goroutine that waits for a mutex keeps the clock of a synctest bubble from moving.
 	turn chan struct{}
 
+	// marking is held to mark a cgroup as a task's, and to act on all of one that is so marked.
+	marking chan struct{}
+
+	over chan struct{} // closed when the test has ended
+
 	mu       sync.Mutex // also guards every Process, member and task
 	bootID   string
 	bootTime time.Time
@@ -40,14 +45,17 @@ type Host struct {
 }
 
 // NewHost returns a Host with no programs. What still runs on it when the test ends is
-// killed. To use it with testing/synctest, call NewHost inside the bubble.
+// killed, and no more can start. To use it with testing/synctest, call NewHost inside the bubble.
 func NewHost(tb testing.TB) *Host {
 	h := &Host{
-		turn: make(chan struct{}, 1), bootID: newBootID(), bootTime: time.Now(), lastPID: firstPID,
+		turn: make(chan struct{}, 1), marking: make(chan struct{}, 1), over: make(chan struct{}),
+		bootID: newBootID(), bootTime: time.Now(), lastPID: firstPID,
 		scripts: map[string]Script{}, members: map[int]*member{}, open: map[*task]bool{},
 	}
 	h.Host = (*procs.Host)(seam.NewHost(machine{h}))
+	tb.TempDir() // the first call sets when all are removed, which must be after the scripts' last writes
 	tb.Cleanup(func() {
+		close(h.over)
 		h.Reboot()
 		h.goroutines.Wait()
 	})

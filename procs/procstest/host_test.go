@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -224,6 +225,79 @@ func TestFakeRefusesARealCgroup(t *testing.T) {
 	must.ErrorIs(t, err, fs.ErrInvalid)
 	_, err = r.Adopt(r.ctx, procs.Process{}, g)
 	must.ErrorIs(t, err, fs.ErrInvalid)
+}
+
+func TestFakeEndsWithAScriptThatCallsFatal(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		quits := program{script: run(func(context.Context, *procstest.Process) int {
+			runtime.Goexit() // as t.Fatal does
+			return 0
+		})}
+		must.Eq(t, ending{1, 0, procs.Exited}, endingOf(r.wait(r.start(quits, procs.Spec{}))))
+	})
+}
+
+// A stuckWriter says when a Write has begun, and holds it until release is closed.
+type stuckWriter struct{ begun, release chan struct{} }
+
+func (w stuckWriter) Write(b []byte) (int, error) {
+	close(w.begun)
+	<-w.release
+	return len(b), nil
+}
+
+func TestFakeEndsWithTheTest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var host *procstest.Host
+		var dir string
+		ctx, w := context.Background(), stuckWriter{make(chan struct{}), make(chan struct{})}
+		t.Cleanup(func() { // after the Host's
+			close(w.release)
+			_, err := host.Start(ctx, procs.Spec{Argv: []string{"web"}})
+			must.ErrorIs(t, err, fs.ErrClosed)
+		})
+		host = procstest.NewHost(t)
+		t.Cleanup(func() { must.DirExists(t, dir) }) // it must outlast the scripts, which write there
+		dir = t.TempDir()
+
+		host.Install("web", procstest.Script{Stdout: "hi", Run: procstest.ExitAfter(0, 0)})
+		_, err := host.Start(ctx, procs.Spec{Argv: []string{"web"}, Stdout: w})
+		must.NoError(t, err)
+		<-w.begun
+	})
+}
+
+func TestFakeLiftsTheTimeoutOfATaskThatIsOver(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		for _, p := range []program{exits3, leaves} {
+			cgroups, g := fakeGroup(t, cgroupslib.V2)
+			task := r.start(p, procs.Spec{Cgroup: g, Timeout: time.Minute})
+			if r.wait(task); p.script.Daemon {
+				r.stop(task, nil, 0)
+			}
+			stranger := cgroups.AddProcess(g)
+			time.Sleep(time.Hour)
+			pids, err := g.Procs()
+			must.NoError(t, err)
+			must.Eq(t, []int{stranger}, pids)
+		}
+	})
+}
+
+func TestFakeStopSparesASuccessor(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		_, g := fakeGroup(t, cgroupslib.V2)
+		spec := procs.Spec{Cgroup: g, IfOccupied: procs.Evict}
+		task := r.start(idles, spec)
+		for range 50 {
+			var stopping sync.WaitGroup
+			old := task
+			stopping.Go(func() { _, _ = old.Stop(r.ctx, nil, time.Hour) })
+			task = r.start(idles, spec)
+			stopping.Wait()
+			must.Eq(t, []int{task.PID()}, r.fake.Running())
+		}
+	})
 }
 
 // Whatever calls meet, Destroy leaves no process, and the bubble no goroutine.

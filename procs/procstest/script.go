@@ -27,6 +27,7 @@ type Script struct {
 
 	// Run is the main process, on a goroutine of its own, and returns its exit code. The
 	// context ends if the process does first; Run must then return, and its code is dropped.
+	// If it calls t.Fatal, the process exits with 1.
 	Run func(ctx context.Context, p *Process) (code int)
 }
 

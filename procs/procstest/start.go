@@ -48,6 +48,9 @@ func (p *Process) launch(ctx context.Context) (t *task, script Script, err error
 		return nil, script, err
 	}
 	defer endTurn()
+	if isClosed(p.host.over) {
+		return nil, script, fmt.Errorf("the test has ended: %w", fs.ErrClosed)
+	}
 	var undo rollback
 	defer func() {
 		if err != nil {
@@ -62,6 +65,9 @@ func (p *Process) launch(ctx context.Context) (t *task, script Script, err error
 	}
 	if err := p.takeCgroup(ctx, &undo); err != nil {
 		return nil, script, launch.Fail(launch.StepCgroup, p.cgroup.Wrap("enter", err))
+	}
+	if err := checkEntry((*cgfs.Group)(p.spec.SupervisorCgroup)); err != nil {
+		return nil, script, launch.Fail(launch.StepSupervisor, err)
 	}
 	defer p.host.lock()()
 	if script, err = p.findScript(); err == nil {
@@ -143,17 +149,27 @@ func checkCgroup(g *cgfs.Group) error {
 	return nil
 }
 
+// checkEntry returns why a process could not enter g, which may be nil.
+func checkEntry(g *cgfs.Group) error {
+	if g == nil {
+		return nil
+	}
+	entry, err := g.OpenEntry()
+	if err == nil {
+		entry.Close()
+	}
+	return err
+}
+
 // takeCgroup deals with the cgroup's occupants, and marks it as the task's.
 func (p *Process) takeCgroup(ctx context.Context, undo *rollback) error {
 	g := p.cgroup
 	if g == nil {
 		return nil
 	}
-	entry, err := g.OpenEntry()
-	if err != nil {
+	if err := checkEntry(g); err != nil {
 		return err
 	}
-	entry.Close()
 	previous, err := g.Attr(cgfs.AttrTask)
 	if err != nil {
 		return err
@@ -166,7 +182,9 @@ func (p *Process) takeCgroup(ctx context.Context, undo *rollback) error {
 		}
 	}
 	if p.beside == nil {
-		if err := g.SetAttr(cgfs.AttrTask, mark); err != nil {
+		p.host.marking <- struct{}{}
+		err := g.SetAttr(cgfs.AttrTask, mark)
+		if <-p.host.marking; err != nil {
 			return err
 		}
 		undo.add(func() { _ = g.SetAttr(cgfs.AttrTask, previous) }) // it fails only if the cgroup is gone
@@ -254,7 +272,9 @@ func (p *Process) run(s Script) {
 		cancel()
 	})
 	p.host.goroutines.Go(func() {
+		code := 1 // if Run calls t.Fatal
+		defer func() { p.Exit(code) }()
 		greet()
-		p.Exit(s.Run(ctx, p))
+		code = s.Run(ctx, p)
 	})
 }

@@ -2,6 +2,7 @@ package procstest
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"slices"
 	"syscall"
@@ -29,6 +30,17 @@ func owns(record *taskstate.Task, g *cgfs.Group) bool {
 	}
 	owner, _ := g.Attr(cgfs.AttrTask) // a cgroup that is gone has none
 	return owner == record.ID
+}
+
+// inCgroup calls act, and reports true, if the cgroup is still the task's. No successor can
+// start meanwhile.
+func (f family) inCgroup(act func() error) (bool, error) {
+	f.p.host.marking <- struct{}{}
+	defer func() { <-f.p.host.marking }()
+	if !owns(f.record, f.cgroup) {
+		return false, nil
+	}
+	return true, cgfs.IgnoreGone(act())
 }
 
 // containment needs the host's lock.
@@ -65,9 +77,8 @@ func (f family) members() (list []*member) {
 
 // signalAll also thaws the task's own cgroup.
 func (f family) signalAll(sig syscall.Signal) {
-	if owns(f.record, f.cgroup) { // what these miss is killed after the grace period
-		_ = f.cgroup.Signal(sig)
-		_ = f.cgroup.ThawTree()
+	// What these miss is killed after the grace period.
+	if owned, _ := f.inCgroup(func() error { return errors.Join(f.cgroup.Signal(sig), f.cgroup.ThawTree()) }); owned {
 		return
 	}
 	members := f.members()
@@ -88,10 +99,10 @@ func (f family) kill(ctx context.Context) error {
 	for _, m := range members {
 		m.of.awaitIfEnded()
 	}
-	if f.p.awaitIfEnded(); !owns(f.record, f.cgroup) {
-		return nil
-	}
-	return cgfs.IgnoreGone(f.cgroup.Kill(context.WithoutCancel(ctx))) // strangers that came later
+	f.p.awaitIfEnded()
+	_, err := f.inCgroup(func() error { return f.cgroup.Kill(context.WithoutCancel(ctx)) }) // strangers that came later
+	f.p.liftIfOver()
+	return err
 }
 
 // kill is a SIGKILL from the driver. It needs the host's lock.

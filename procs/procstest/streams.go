@@ -1,11 +1,14 @@
 package procstest
 
 import (
+	"bytes"
 	"io"
 	"os"
 	"reflect"
 	"strings"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/corral/corral/procs"
 )
@@ -18,7 +21,7 @@ type streams struct {
 	writers [3]io.Writer
 	logs    [3]*procs.Log
 
-	// writing is held during a write to a file or writer, and guards writeErr.
+	// writing is held during a write to a writer, and guards writeErr.
 	writing  chan struct{}
 	writeErr error
 
@@ -51,10 +54,11 @@ func (p *Process) openStreams(undo *rollback) (err error) {
 		}
 	}
 	if s.files[0] != nil {
-		s.stdin, s.endRead = s.files[0], func() { s.files[0].Close() }
-	} else if !isNil(spec.Stdin) {
+		spec.Stdin = s.files[0]
+	}
+	if !isNil(spec.Stdin) {
 		in := &input{from: spec.Stdin, ended: make(chan struct{})}
-		s.stdin, s.endRead = in, func() { close(in.ended) }
+		s.stdin, s.endRead = in, in.end
 	}
 	return nil
 }
@@ -64,11 +68,27 @@ func (p *Process) openStreams(undo *rollback) (err error) {
 type input struct {
 	from  io.Reader
 	ended chan struct{}
+	mu    sync.Mutex // held during a read that cannot block
+}
+
+func (in *input) end() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	close(in.ended)
 }
 
 func (in *input) Read(b []byte) (int, error) {
+	var inMemory bool
+	switch in.from.(type) {
+	case *bytes.Buffer, *bytes.Reader, *strings.Reader: // the driver may reuse these after Wait
+		inMemory = true
+		in.mu.Lock()
+		defer in.mu.Unlock()
+	}
 	if isClosed(in.ended) {
 		return 0, procs.ErrGone
+	} else if inMemory {
+		return in.from.Read(b)
 	}
 	var n int
 	buf, read := make([]byte, len(b)), make(chan error, 1)
@@ -96,19 +116,47 @@ func (w stream) Write(b []byte) (int, error) {
 		return 0, nil
 	}
 	s := &w.p.streams
-	s.writing <- struct{}{}
-	defer func() { <-s.writing }()
+	if s.files[w.fd] != nil {
+		to, err := w.route(b)
+		if err != nil {
+			return 0, err
+		}
+		return w.await(b, to.Write)
+	}
+	select {
+	case s.writing <- struct{}{}:
+	case <-w.p.main.dead:
+		return 0, procs.ErrGone
+	}
 	to, err := w.route(b)
 	if err != nil {
+		<-s.writing
 		return 0, err
 	}
-	if s.files[w.fd] != nil {
-		return to.Write(b)
+	return w.await(b, func(b []byte) (int, error) {
+		defer func() { <-s.writing }()
+		if s.writeErr == nil { // after a failure the rest is discarded, and Wait reports it
+			_, s.writeErr = to.Write(b)
+		}
+		return len(b), nil
+	})
+}
+
+// await calls write, which may block, and lets the script go when its process ends.
+func (w stream) await(b []byte, write func([]byte) (int, error)) (int, error) {
+	var n int
+	var err error
+	b, written := bytes.Clone(b), make(chan struct{})
+	go func() {
+		defer close(written)
+		n, err = write(b)
+	}()
+	select {
+	case <-written:
+		return n, err
+	case <-w.p.main.dead:
+		return 0, procs.ErrGone
 	}
-	if s.writeErr == nil { // after a failure the rest is discarded, and Wait reports it
-		_, s.writeErr = to.Write(b)
-	}
-	return len(b), nil
 }
 
 // route returns where the output is to go, or has written it to a log.
@@ -132,10 +180,19 @@ func (w stream) route(b []byte) (io.Writer, error) {
 	return io.Discard, nil
 }
 
-// flush waits for a write that is under way when the main process ends.
-func (s *streams) flush() error {
+// flush waits for a write to a writer that is under way when the main process ends. Once
+// the test is over, that gets a second.
+func (s *streams) flush(over <-chan struct{}) error {
 	s.endRead()
-	s.writing <- struct{}{}
+	select {
+	case s.writing <- struct{}{}:
+	case <-over:
+		select {
+		case s.writing <- struct{}{}:
+		case <-time.After(time.Second):
+			return nil
+		}
+	}
 	defer func() { <-s.writing }()
 	return s.writeErr
 }
