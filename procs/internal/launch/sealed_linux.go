@@ -78,7 +78,10 @@ func (p *Program) copyToMemory(path string) (FD, error) {
 	if _, err := io.Copy(to, from); err != nil {
 		return 0, err
 	}
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SEAL|unix.F_SEAL_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK); err != nil {
+	// Nobody has mapped it, so this is as strong as F_SEAL_WRITE. That one fails with EBUSY
+	// whenever the kernel happens to hold a page, as it does for reclaim.
+	const seals = unix.F_SEAL_FUTURE_WRITE | unix.F_SEAL_GROW | unix.F_SEAL_SHRINK | unix.F_SEAL_SEAL
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals); err != nil {
 		return 0, err
 	}
 	return p.Files.Dup(fd)
