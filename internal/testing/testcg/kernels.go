@@ -119,10 +119,10 @@ func (k *Kernel) Overrun(g, limited *cgroupslib.Group) {
 // these tests test. The shell is killed and reaped when the test ends.
 func Shell(t testing.TB, g *cgroupslib.Group, script string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command("/bin/sh", append([]string{"-c", "read go || exit; " + script, "sh"}, args...)...)
+	cmd := exec.Command("/bin/sh", append([]string{"-c", "echo; read go || exit; " + script, "sh"}, args...)...)
 	stdin, err := cmd.StdinPipe()
 	must.NoError(t, err)
-	_, err = cmd.StdoutPipe()
+	stdout, err := cmd.StdoutPipe()
 	must.NoError(t, err)
 	cmd.Stderr = os.Stderr
 	must.NoError(t, cmd.Start())
@@ -131,6 +131,10 @@ func Shell(t testing.TB, g *cgroupslib.Group, script string, args ...string) *ex
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
+	// On recent kernels Start can return while the child still shares the test's memory,
+	// and an OOM kill of it would then end the test too.
+	_, err = stdout.Read(make([]byte, 1))
+	must.NoError(t, err)
 	for _, n := range (*cgfs.Group)(g).Nodes() {
 		must.NoError(t, n.Do(func(h *cgfs.Handle) error { return h.Write("cgroup.procs", strconv.Itoa(cmd.Process.Pid)) }))
 	}
