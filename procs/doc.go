@@ -47,7 +47,10 @@
 // On amd64 and arm64, from Linux 5.9, the caller starts most tasks itself, in a child
 // that shares its memory until execve. If the task gets another user or fewer
 // capabilities, the caller loses its dumpable flag for good, as with os/exec: it dumps
-// no core, and only root can trace it. Set [Spec.Helper] to keep the flag.
+// no core, and only root can trace it. And for a moment of its execve the kernel does not
+// shield the child from the OOM killer: if the whole machine runs out of memory just then,
+// and the child's score makes it the victim, its parent dies too. Set [Spec.Helper] to
+// spare the caller both.
 //
 // Where sharing that memory is not safe a task goes through a helper: for Exec, a
 // shared cgroup, a user namespace, a seccomp filter, and a loss of privilege when

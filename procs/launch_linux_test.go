@@ -391,6 +391,27 @@ func TestLaunchLeavesTheCallerAsItWas(t *testing.T) {
 	group.Wait()
 }
 
+// The kernel wakes a vfork parent before the child has left its memory. On one CPU the
+// parent then often runs first.
+func TestLaunchReturnsOnceTheOldMemoryIsGone(t *testing.T) {
+	eachRoute(t, func(t *testing.T, r route) {
+		var cpus, one unix.CPUSet
+		must.NoError(t, unix.SchedGetaffinity(0, &cpus))
+		for cpu := 0; one.Count() == 0; cpu++ {
+			if cpus.IsSet(cpu) {
+				one.Set(cpu)
+			}
+		}
+		must.NoError(t, unix.SchedSetaffinity(0, &one))
+		for range 3 {
+			task, err := r.start(t, procs.Spec{Argv: []string{"/bin/sleep", "600"}})
+			argv, readErr := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", keep(t, task, err).PID()))
+			must.NoError(t, readErr)
+			must.SliceContains(t, []string{"", "/bin/sleep\x00600\x00"}, string(argv)) // empty while it is loaded
+		}
+	})
+}
+
 func TestLaunchKeepsNoExtraFileOpen(t *testing.T) {
 	eachRoute(t, func(t *testing.T, r route) {
 		pipe, end, err := os.Pipe()
