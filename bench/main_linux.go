@@ -128,7 +128,7 @@ func run(list []row, profiles string) (err error) {
 		return err
 	}
 
-	began, load := time.Now(), loadAverage()
+	began, load, steal := time.Now(), loadAverage(), stolen()
 	var errs []error
 	for _, row := range oneGuest(list) {
 		log.Print(row.name)
@@ -141,6 +141,7 @@ func run(list []row, profiles string) (err error) {
 		}
 	}
 	printTable(os.Stdout, r.lines)
-	fmt.Printf("%s. Load average %s at the start; %.0f s in all.\n", machine(), load, time.Since(began).Seconds())
+	fmt.Printf("%s. Load average %s at the start; %.0f s in all, with %.0f s of steal time.\n",
+		machine(), load, time.Since(began).Seconds(), (stolen() - steal).Seconds())
 	return errors.Join(errs...)
 }

@@ -114,6 +114,15 @@ func loadAverage() string {
 	return load
 }
 
+// stolen is how long a hypervisor has kept this machine's CPUs waiting, all added up.
+func stolen() time.Duration {
+	const tick = 10 * time.Millisecond
+	data, _ := os.ReadFile("/proc/stat")
+	var other, steal int64
+	_, _ = fmt.Sscanf(string(data), "cpu %d %d %d %d %d %d %d %d", &other, &other, &other, &other, &other, &other, &other, &steal)
+	return time.Duration(steal) * tick
+}
+
 func machine() string {
 	model := runtime.GOARCH
 	info, _ := os.ReadFile("/proc/cpuinfo")
