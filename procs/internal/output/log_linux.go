@@ -111,7 +111,7 @@ func (w *logWriter) Write(p []byte) (int, error) {
 }
 
 // splice moves output from a pipe that holds much, with one copy less than Write needs. It
-// returns 0 if it cannot, and leaves the output for Write.
+// returns how much it took, or 0 if it leaves the output for Write.
 func (w *logWriter) splice(pipe int) int {
 	waiting, err := unix.IoctlGetUint32(pipe, unix.TIOCINQ)
 	if err != nil || waiting < bufferSize {
@@ -121,13 +121,41 @@ func (w *logWriter) splice(pipe int) int {
 	if err != nil {
 		return 0
 	}
+	// A pipe is locked while it is spliced to a file, which would hold the task up. So its
+	// pages first move to another, which copies nothing.
+	var relay [2]int
+	if unix.Pipe2(relay[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+		return 0
+	}
+	defer unix.Close(relay[0])
+	_, _ = unix.FcntlInt(uintptr(relay[1]), unix.F_SETPIPE_SZ, bigPipe) // it works at any size
+	moved, _ := unix.Splice(pipe, nil, relay[1], nil, int(min(room, int64(waiting))), unix.SPLICE_F_NONBLOCK)
+	if unix.Close(relay[1]); moved <= 0 {
+		return 0
+	}
 	// The kernel does not splice to a file that appends. Neither fcntl can fail, unless the
 	// file is append-only, and then splice does too.
 	_, _ = unix.FcntlInt(uintptr(w.file), unix.F_SETFL, 0)
 	end := w.MaxBytes - room
-	n, _ := unix.Splice(pipe, nil, w.file, &end, int(min(room, int64(waiting))), unix.SPLICE_F_NONBLOCK)
+	written, _ := unix.Splice(relay[0], nil, w.file, &end, int(moved), unix.SPLICE_F_NONBLOCK)
 	_, _ = unix.FcntlInt(uintptr(w.file), unix.F_SETFL, unix.O_APPEND)
-	return max(int(n), 0)
+	if written < moved {
+		w.writeRest(relay[0])
+	}
+	return int(moved)
+}
+
+// writeRest empties a pipe that does not block through Write, which counts what it drops.
+func (w *logWriter) writeRest(pipe int) {
+	buf := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buf)
+	for {
+		n, _ := unix.Read(pipe, buf[:])
+		if n <= 0 {
+			return
+		}
+		_, _ = w.Write(buf[:n]) // it never fails
+	}
 }
 
 // makeRoom opens the newest file, rotates it if it is full, and returns how much it can take.

@@ -10,8 +10,10 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/corral/corral/internal/testing/shortage"
 	"github.com/corral/corral/internal/testing/testenv"
 )
 
@@ -50,6 +52,30 @@ func TestLogKeepsTheEndOfTheOutput(t *testing.T) {
 		var got strings.Builder
 		must.NoError(r, ReadLog(t.Context(), dir+"/out", &got, lines, atOnce))
 		must.Eq(r, want, got.String())
+	})
+}
+
+func TestSpliceCountsWhatDoesNotFit(t *testing.T) {
+	shortage.OnDisk(t, "disk", func(t *testing.T, d *shortage.Disk) {
+		from, to, err := os.Pipe()
+		must.NoError(t, err)
+		defer from.Close()
+		defer to.Close()
+		_, err = unix.FcntlInt(to.Fd(), unix.F_SETPIPE_SZ, bigPipe)
+		must.NoError(t, err)
+		data := bytes.Repeat([]byte("0123456789"), 30_000)
+		_, err = to.Write(data)
+		must.NoError(t, err)
+		dir := d.Dir(t)
+		w := newWriter(t, dir, Log{"out", 1 << 20, 1})
+		defer w.close()
+		d.LimitBlocks(t, 2)
+
+		must.Eq(t, len(data), w.splice(int(from.Fd())))
+		kept, err := os.ReadFile(dir + "/out")
+		must.NoError(t, err)
+		must.Eq(t, data[:2*os.Getpagesize()], kept)
+		must.Eq(t, len(data)-len(kept), int(w.dropped.Load()))
 	})
 }
 
