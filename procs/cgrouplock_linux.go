@@ -74,7 +74,7 @@ func (l *cgroupLock) lock(ctx context.Context, id string, mode Occupancy) error 
 
 // vacate sees that the cgroup is empty. It kills what is there, or with Refuse fails.
 func (l *cgroupLock) vacate(ctx context.Context, id string, mode Occupancy) error {
-	if populated, err := l.group.Populated(); !populated && (mode != Evict || !errors.Is(err, fs.ErrPermission)) {
+	if occupied, err := l.group.Occupied(ctx); !occupied && (mode != Evict || !errors.Is(err, fs.ErrPermission)) {
 		return err
 	}
 	if mode == Refuse {

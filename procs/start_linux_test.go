@@ -334,6 +334,18 @@ func TestOccupiedCgroup(t *testing.T) {
 	})
 }
 
+// Recent kernels still count a process in its cgroup for a moment after it was reaped.
+func TestRestartAtOnceInTheSameCgroup(t *testing.T) {
+	eachCgroup(t, func(t *testing.T, g *cgroupslib.Group) {
+		for range rounds(10, 500, 20_000) {
+			task, err := procs.Start(t.Context(), procs.Spec{Argv: []string{"true"}, Cgroup: g})
+			must.NoError(t, err)
+			must.Eq(t, procs.Exited, wait(t, task).Reason)
+			must.NoError(t, task.Close())
+		}
+	})
+}
+
 func TestConcurrentStartsGetOneSeat(t *testing.T) {
 	eachCgroup(t, func(t *testing.T, g *cgroupslib.Group) {
 		ctx, errs := testenv.Context(t), make(chan error)

@@ -84,18 +84,23 @@ func (g *Group) populated() (bool, error) {
 			}
 			return err
 		}
-		return top.Walk(func(h *Handle) error {
-			pids, hidden, err := h.OwnProcs()
-			if len(pids) > 0 || hidden {
-				return errStop
-			}
-			return err
-		})
+		return stopAtProcess(top)
 	})
 	if errors.Is(err, errStop) {
 		return true, nil
 	}
 	return false, err
+}
+
+// stopAtProcess returns errStop if a cgroup of the subtree lists a process.
+func stopAtProcess(top *Handle) error {
+	return top.Walk(func(h *Handle) error {
+		pids, hidden, err := h.OwnProcs()
+		if len(pids) > 0 || hidden {
+			return errStop
+		}
+		return err
+	})
 }
 
 // Procs returns the sorted processes of the whole subtree.
@@ -118,6 +123,31 @@ func (g *Group) Populated() (populated bool, err error) {
 		return err
 	})
 	return populated, err
+}
+
+// census is Populated, and also reports whether the group counts a process but lists none.
+// Recent kernels count one until it has left its CPU for good, which can be after it was reaped.
+func (g *Group) census() (populated, lingering bool, err error) {
+	err = step(func() error {
+		populated, err = g.populated()
+		lingering = populated && g.eachCounted(stopAtProcess) == nil
+		return err
+	})
+	return populated, lingering, err
+}
+
+// lingerTimeout is how long Occupied waits for a process that is counted but not listed.
+const lingerTimeout = time.Second
+
+// Occupied is Populated for a caller that acts on the first answer. It gives a process that
+// has ended some time to leave the count.
+func (g *Group) Occupied(ctx context.Context) (bool, error) {
+	var populated, lingering bool
+	_, err := sys.PollFor(ctx, lingerTimeout, func() (_ bool, err error) {
+		populated, lingering, err = g.census()
+		return !lingering, err
+	})
+	return populated && err == nil, err
 }
 
 // pollFirst is how long WaitEmpty polls before it asks for notifications, which

@@ -114,8 +114,14 @@ func (p Pass) dispose(ctx context.Context, c Candidate, turn *sync.Mutex) reconc
 	if structural || err != nil {
 		return reconcile.Result{Err: err}
 	}
+	var lingering bool
 	if !u.young {
-		u.populated, u.unreadable = c.Group.Populated()
+		u.populated, lingering, u.unreadable = c.Group.census()
+	}
+	if lingering { // the wait must not hold up the others
+		turn.Unlock()
+		u.populated, u.unreadable = c.Group.Occupied(ctx)
+		turn.Lock()
 	}
 	result := reconcile.Policy(p.Policy).Dispose(ctx, u)
 	if p.DryRun && result.Verdict == reconcile.Removed && result.Err == nil {

@@ -90,7 +90,7 @@ func (m *Monitor) LiftIfOver() {
 	var populated bool
 	owns, err := m.ownsCgroup(m.Cgroup)
 	if owns {
-		populated, err = m.Cgroup.Populated()
+		populated, err = m.Cgroup.Occupied(context.Background())
 	}
 	if populated || cgfs.IgnoreGone(err) != nil {
 		return
