@@ -395,14 +395,7 @@ func TestLaunchLeavesTheCallerAsItWas(t *testing.T) {
 // parent then often runs first.
 func TestLaunchReturnsOnceTheOldMemoryIsGone(t *testing.T) {
 	eachRoute(t, func(t *testing.T, r route) {
-		var cpus, one unix.CPUSet
-		must.NoError(t, unix.SchedGetaffinity(0, &cpus))
-		for cpu := 0; one.Count() == 0; cpu++ {
-			if cpus.IsSet(cpu) {
-				one.Set(cpu)
-			}
-		}
-		must.NoError(t, unix.SchedSetaffinity(0, &one))
+		pinThread(t)
 		for range 3 {
 			task, err := r.start(t, procs.Spec{Argv: []string{"/bin/sleep", "600"}})
 			argv, readErr := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", keep(t, task, err).PID()))
