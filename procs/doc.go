@@ -72,8 +72,9 @@
 // # On a host in trouble
 //
 // A running Task holds one descriptor, or two with a supervisor, and one more for
-// each pipe, limit or init. A call needs this many free ones, however many
-// hierarchies, levels and processes there are:
+// each pipe, limit or init. A flooded log borrows two more, and is slower without
+// them. A call needs this many free ones, however many hierarchies, levels and
+// processes there are:
 //
 //	Start                  16; 28 with a SupervisorCgroup
 //	Task.Exec              16

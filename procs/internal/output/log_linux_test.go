@@ -79,6 +79,36 @@ func TestSpliceCountsWhatDoesNotFit(t *testing.T) {
 	})
 }
 
+func TestFloodedLogNeedsNoFreeDescriptor(t *testing.T) {
+	testenv.Root(t) // a plain user may have had all the large pipes that it can
+	from, to, err := os.Pipe()
+	must.NoError(t, err)
+	defer to.Close()
+	_, err = unix.FcntlInt(to.Fd(), unix.F_SETPIPE_SZ, bigPipe)
+	must.NoError(t, err)
+	dir := t.TempDir()
+	fd, err := OpenDir(dir)
+	must.NoError(t, err)
+	c := Log{"out", 200_000, 2}.Copier(from, fd)
+	defer c.Close()
+	copyOut := func(data []byte) {
+		_, err := to.Write(data)
+		must.NoError(t, err)
+		must.Zero(t, FlushLogs([]*Copier{c}))
+	}
+	data := bytes.Repeat([]byte("0123456789"), 30_000)
+	copyOut(data[:1]) // this opens the file
+
+	lift := shortage.LimitDescriptors(t, 0)
+	copyOut(data[1:])
+	lift()
+	older, err := os.ReadFile(dir + "/out.1")
+	must.NoError(t, err)
+	newer, err := os.ReadFile(dir + "/out")
+	must.NoError(t, err)
+	must.True(t, bytes.Equal(data, append(older, newer...)))
+}
+
 // Each line fills a file, so a reader meets a rotation at every step.
 func TestReadingWhileItRotates(t *testing.T) {
 	for _, files := range []int{1, 3, MaxFiles} {
