@@ -46,7 +46,7 @@ func (l *cgroupLock) take(ctx context.Context, id string, mode Occupancy, beside
 		err = l.mark(id, mode)
 	}
 	if err != nil {
-		return nil, l.group.Wrap("enter", err)
+		return nil, launch.FailToEnter(l.group, err)
 	}
 	l.oomKills = taskstate.CountOOMKills(l.group)
 	return &taskstate.Cgroup{Ref: l.group.Ref(), Exclusive: l.exclusive, OOMKills: l.oomKills}, nil
@@ -142,7 +142,7 @@ func (l *cgroupLock) explain(ctx context.Context, err error) error {
 		timeout = removalTimeout
 	}
 	if gone, _ := sys.PollFor(ctx, timeout, func() (bool, error) { return l.group.Damaged(), nil }); gone {
-		return launch.Fail(launch.StepCgroup, l.group.Wrap("enter", cgfs.ErrGone))
+		return launch.FailToEnter(l.group, cgfs.ErrGone)
 	}
 	return err
 }

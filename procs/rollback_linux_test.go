@@ -33,6 +33,9 @@ func mustFail(t *testing.T, ctx context.Context, spec procs.Spec, step string, c
 	must.True(t, ok, must.Sprint(err))
 	must.Eq(t, step, failure.Step, must.Sprint(err))
 	must.StrContains(t, err.Error(), step)
+	if step != procs.StepExec { // "exec format error" is the kernel's
+		must.StrNotContains(t, err.Error(), step+": "+step)
+	}
 	must.StrContains(t, err.Error(), spec.NetNS)
 	must.StrNotContains(t, err.Error(), "roll back")
 	if cause != nil {

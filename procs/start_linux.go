@@ -191,7 +191,7 @@ func (s *starter) confirm(ctx context.Context) error {
 	}
 	if s.cgroup != nil {
 		if err := s.cgroup.entry.Enroll(s.record.Process.PID); err != nil && !errors.Is(err, unix.ESRCH) {
-			return launch.Fail(launch.StepCgroup, s.cgroup.group.Wrap("enter", err))
+			return launch.FailToEnter(s.cgroup.group, err)
 		}
 	}
 	if s.beside != nil {

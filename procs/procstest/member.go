@@ -62,7 +62,7 @@ func (p *Process) fork(s Script) (m *member, err error) {
 	if p.cgroup != nil {
 		if m.inCgroup, err = cgfake.Of(p.cgroup).Join(p.cgroup, m.id.PID, fromOutside); err != nil {
 			m.leaveNetNS()
-			return nil, launch.Fail(launch.StepCgroup, p.cgroup.Wrap("enter", err))
+			return nil, launch.FailToEnter(p.cgroup, err)
 		}
 	}
 	h.members[m.id.PID] = m

@@ -64,7 +64,7 @@ func (p *Process) launch(ctx context.Context) (t *task, script Script, err error
 		return nil, script, launch.Fail(launch.StepState, err)
 	}
 	if err := p.takeCgroup(ctx, &undo); err != nil {
-		return nil, script, launch.Fail(launch.StepCgroup, p.cgroup.Wrap("enter", err))
+		return nil, script, launch.FailToEnter(p.cgroup, err)
 	}
 	if err := checkEntry((*cgfs.Group)(p.spec.SupervisorCgroup)); err != nil {
 		return nil, script, launch.Fail(launch.StepSupervisor, err)

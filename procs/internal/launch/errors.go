@@ -2,6 +2,9 @@ package launch
 
 import (
 	"errors"
+	"fmt"
+
+	"github.com/corral/corral/internal/cgfs"
 )
 
 // A StepError says which step of a start failed.
@@ -44,4 +47,9 @@ func Fail(step string, err error) error {
 		return err
 	}
 	return &StepError{step, err}
+}
+
+// FailToEnter returns err, which must not be nil, as a failure to enter g.
+func FailToEnter(g *cgfs.Group, err error) error {
+	return &StepError{StepCgroup, fmt.Errorf("%s: %w", cgfs.Short(g.String()), err)}
 }
