@@ -16,6 +16,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
@@ -335,10 +336,11 @@ func TestOccupiedCgroup(t *testing.T) {
 }
 
 // Recent kernels still count a process in its cgroup for a moment after it was reaped.
+// A limit that stayed in force because of that would leak its descriptor.
 func TestRestartAtOnceInTheSameCgroup(t *testing.T) {
 	eachCgroup(t, func(t *testing.T, g *cgroupslib.Group) {
 		for range rounds(10, 500, 20_000) {
-			task, err := procs.Start(t.Context(), procs.Spec{Argv: []string{"true"}, Cgroup: g})
+			task, err := procs.Start(t.Context(), procs.Spec{Argv: []string{"true"}, Cgroup: g, CPUTime: time.Hour})
 			must.NoError(t, err)
 			must.Eq(t, procs.Exited, wait(t, task).Reason)
 			must.NoError(t, task.Close())
