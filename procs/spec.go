@@ -94,9 +94,9 @@ type Spec struct {
 	// Group "" is the user's own, or the same number for a user that the host
 	// does not list. Nil Groups are those that the host lists the user in; Group
 	// is always among them. If all three are zero, nothing changes.
-	// Another user than root gets none of
-	// the caller's capabilities, unless Sandbox keeps them. Env does not get
-	// HOME or USER.
+	//
+	// Another user than root gets none of the caller's capabilities, unless Sandbox
+	// keeps them. Env does not get HOME or USER.
 	User, Group string
 	Groups      []string
 
