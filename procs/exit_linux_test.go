@@ -111,6 +111,21 @@ func TestReason(t *testing.T) {
 	})
 }
 
+// A supervisor that has had no CPU meets the word of a Stop and its task's end at once.
+func TestReasonStoppedReachesALateSupervisor(t *testing.T) {
+	late := func(t *testing.T, spec procs.Spec) {
+		spec.Argv, spec.StateDir = sleeper(), stateDir(t)
+		for range rounds(5, 40, 4000) {
+			task := start(t, spec)
+			must.NoError(t, unix.Kill(stat(t, task.PID()).Parent, unix.SIGSTOP))
+			must.Eq(t, "stopped 143", why(stop(t, task, forever)))
+			must.NoError(t, task.Close())
+		}
+	}
+	t.Run("beside the caller", func(t *testing.T) { late(t, procs.Spec{}) })
+	eachCgroup(t, func(t *testing.T, g *cgroupslib.Group) { late(t, procs.Spec{SupervisorCgroup: g}) })
+}
+
 func TestReasonOutOfMemory(t *testing.T) {
 	withAndWithoutSupervisor(t, func(t *testing.T, spec procs.Spec) {
 		spec.Cgroup = smallGroup(t)

@@ -20,7 +20,7 @@ import (
 
 // protocol changes with any change to the handshake, to an order or to a reply. A
 // dedicated helper binary may have been built from another version than its caller.
-const protocol = 3
+const protocol = 4
 
 // A header comes before an order or a failure of Length bytes, or is a step of the handshake.
 // A negative PID is that of a child which is of no more use, to be killed and reaped.

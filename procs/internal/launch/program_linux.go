@@ -49,6 +49,7 @@ type Program struct {
 	MountPlans       []MountPlan
 	Sealed, InitFile FD
 	ResetOOMScore    bool // the caller's OOM score is negative, and the task's is to be 0
+	IsSupervisor     bool // it starts with job.StopSignal blocked
 
 	task        int // the main process of the task that this program joins, or 0
 	taskRunning func() error

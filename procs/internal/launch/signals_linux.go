@@ -21,7 +21,7 @@ func signalCount() int {
 	return 64
 }
 
-func (*Program) resetSignals(s *script) error {
+func (p *Program) resetSignals(s *script) error {
 	count := signalCount()
 	reset := *s.call("rt_sigaction", unix.SYS_RT_SIGACTION, 1, at(&zeros), 0, count/8).raw()
 	for sig := unix.Signal(2); int(sig) <= count; sig++ {
@@ -30,6 +30,10 @@ func (*Program) resetSignals(s *script) error {
 			s.calls = append(s.calls, reset)
 		}
 	}
-	s.call("rt_sigprocmask", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, at(&zeros), 0, count/8)
+	blocked := at(&zeros)
+	if p.IsSupervisor {
+		blocked = at(&stopSet)
+	}
+	s.call("rt_sigprocmask", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, blocked, 0, count/8)
 	return nil
 }

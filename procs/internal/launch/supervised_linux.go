@@ -120,6 +120,7 @@ func (s *Supervisor) open(msg header) (err error) {
 func (s *Supervisor) spawn(ctx context.Context, files *Table) (*helper, error) {
 	binary := cmp.Or(s.Binary, SelfExe)
 	if s.Cgroup == nil {
+		defer blockStopSignal()()
 		return spawn(binary, supervisorName, files)
 	}
 	entry, err := s.Cgroup.OpenEntry()
@@ -129,7 +130,7 @@ func (s *Supervisor) spawn(ctx context.Context, files *Table) (*helper, error) {
 	defer entry.Close()
 	// All its threads must be in the cgroup, so it is started as a task would be.
 	return connect(files, func(fds []int) (child *Child, err error) {
-		p := &Program{Path: binary, Argv: []string{supervisorName}, Env: helperEnv(supervisorName)}
+		p := &Program{Path: binary, Argv: []string{supervisorName}, Env: helperEnv(supervisorName), IsSupervisor: true}
 		p.Files.Floor = len(fds)
 		defer p.Files.Close()
 		given := make([]FD, len(fds))

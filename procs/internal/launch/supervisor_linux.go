@@ -27,7 +27,6 @@ type supervisor struct {
 	limits  job.Limits
 	logs    []*output.Copier
 
-	stops      chan os.Signal // holds job.StopSignal once that has come
 	taskSynced bool
 	orphansCPU time.Duration // of those that have been reaped
 	retrying   sync.WaitGroup
@@ -38,14 +37,12 @@ type supervisor struct {
 func supervise(c *conn, p *Program, config *supervision) {
 	setName(supervisorComm)
 	signals := make(chan os.Signal, 8)
-	s := &supervisor{task: taskstate.Task{ID: config.ID, Cgroup: config.Cgroup}, stops: make(chan os.Signal, 1)}
+	s := &supervisor{task: taskstate.Task{ID: config.ID, Cgroup: config.Cgroup}}
 	// This goes on while the start waits for the child. It must be done before the reply.
 	var ready sync.WaitGroup
 	ready.Go(func() {
 		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-		signal.Notify(s.stops, job.StopSignal)
-		// With a second channel on it, judge's signal.Stop has no handler to remove, which is slow.
-		signal.Notify(make(chan os.Signal, 1), job.StopSignal)
+		signal.Reset(job.StopSignal) // another package's init may have unblocked it, by asking for it
 		startSpareThreads()
 	})
 	err := s.start(c, p, config)

@@ -89,8 +89,7 @@ func (s *supervisor) follow() {
 func (s *supervisor) judge(status syscall.WaitStatus) taskstate.Exit {
 	exit := s.task.UnknownExit()
 	exit.SetStatus(status)
-	signal.Stop(s.stops) // which first delivers a signal that is on its way
-	if len(s.stops) > 0 {
+	if stopSignalSent() {
 		s.monitor.Note(taskstate.Stopped)
 	}
 	s.monitor.Judge(context.Background(), &exit)
