@@ -141,6 +141,12 @@ func TestIsolatedMounts(t *testing.T) {
 	})
 }
 
+func TestIsolatedSharedMemoryCanBeBounded(t *testing.T) {
+	spec, iso := isolated(t)
+	iso.Mounts = append(iso.Mounts, sandbox.Mount{Type: sandbox.Tmpfs, Target: "/dev/shm", Size: 64 << 10})
+	must.Eq(t, "65536", route{}.output(t, spec, "head -c 200000 /dev/zero 2>&- >/dev/shm/f; wc -c </dev/shm/f"))
+}
+
 func TestIsolatedOnTheHostsRoot(t *testing.T) {
 	eachIsolatedRoute(t, func(t *testing.T, r route, spec procs.Spec, iso *sandbox.Isolation) {
 		hidden := publicDir(t)
